@@ -1,0 +1,130 @@
+"""Giving a table's columns their meaning: texts, labels, users, weights and times."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gramnet.config import Data
+from gramnet.data.hashing import hash_words
+from gramnet.data.kernels import Array
+from gramnet.data.table import Table, cell_text, matches
+from gramnet.data.textfile import TextFile
+from gramnet.data.texts import Texts
+from gramnet.errors import InputError, listing
+
+Label = str | tuple[str, ...] | None  # one class, any number of classes, or not labelled
+_UNNAMED_FORMATS = ("lines", "fasttext", "folder")  # their columns are always "text" and "label"
+_FLAGS = dict.fromkeys(("1", "1.0", "true", "yes", "y", "x"), True)
+_FLAGS |= dict.fromkeys(("0", "0.0", "false", "no", "n", ""), False)
+
+
+def texts_of(table: Table, data: Data) -> Texts:
+    """The text columns, joined by line breaks, with the users where the table has them."""
+    names: Sequence[str] = ("text",) if table.format in _UNNAMED_FORMATS else data.text
+    if len(names) == 1 and not matches(table.header, names[0]):  # the fields of Zhang's files: text.1, text.2
+        names = [name for name in table.header if re.fullmatch(rf"{re.escape(names[0])}\.\d", name)] or names
+    if len(names) > 1 and matches(table.header, "text") and not any(matches(table.header, name) for name in names):
+        names = ("text",)  # already joined
+    parts = [table.strings(name, "data.text") for name in names]
+    joined = parts[0] if len(parts) == 1 else ["\n".join(filter(None, map(str.strip, row))) for row in zip(*parts, strict=True)]
+    if data.escaped_newlines:
+        joined = [text.replace("\\n", "\n") for text in joined]
+    has_users = data.user is not None and matches(table.header, data.user)
+    users = hash_ids(table.strings(data.user, "data.user")) if data.user and has_users else None
+    # A line break reads the same whichever system saved the file.
+    joined = [(text.replace("\r\n", "\n") if "\r" in text else text).strip() for text in joined]
+    return Texts.of(joined, users, table.place)
+
+
+def hash_ids(values: Sequence[Any]) -> Array:
+    """[rows] hashes of user or group ids, and 0 where a row has none."""
+    names = [cell_text(value).strip() for value in values]
+    return hash_words(names) * np.fromiter(map(bool, names), np.uint64, len(names))
+
+
+def labels_of(table: Table, data: Data) -> list[Label]:
+    names = ("label",) if table.format in _UNNAMED_FORMATS else data.label
+    if len(names) > 1:
+        flags = zip(*(_flags(table, name) for name in names), strict=True)
+        return [tuple(name for name, flag in zip(names, row, strict=True) if flag) for row in flags]
+    values = table.column(names[0], "data.label")
+    if table.format == "fasttext":  # a line with one label says nothing about the others
+        values = [value[0] if value and len(value) == 1 else value for value in values]
+    classes = _class_names(data.classes, data.encoding) if data.classes else {}
+    seen: dict[str, Label] = {}
+
+    def name(value: Any) -> str:
+        text = unicodedata.normalize("NFC", cell_text(value).strip())
+        return classes.get(text, text)
+
+    def parse(row: int, value: Any) -> Label:
+        if isinstance(value, dict | bytes):
+            raise InputError(f"{table.place(row)}: the label is {listing([value])}. Give a name or a list of names.")
+        if isinstance(value, list | tuple | set | np.ndarray):
+            return tuple(dict.fromkeys(filter(None, map(name, value))))
+        if data.label_separator:
+            return parse(row, cell_text(value).split(data.label_separator))
+        return name(value) or None
+
+    return [
+        (seen.get(value) or seen.setdefault(value, parse(row, value))) if type(value) is str else parse(row, value)
+        for row, value in enumerate(values)
+    ]
+
+
+def weights_of(table: Table, name: str) -> Array:
+    weights = np.array([_number(cell) for cell in table.strings(name, "data.weight")])
+    if (bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))).size:
+        value = table.column(name, "data.weight")[bad[0]]
+        raise InputError(f"{table.place(bad[0])}: the weight is {listing([value])}. Give a number from 0 up, such as 1.5.")
+    return weights
+
+
+def times_of(table: Table, name: str) -> Array:
+    """[rows] numbers that rise with time. Only ISO dates are read: 01/02/2024 is two different days."""
+    times = np.empty(len(table))
+    for row, cell in enumerate(table.strings(name, "data.time")):
+        times[row] = _number(cell)
+        if not math.isfinite(times[row]):
+            try:
+                moment = datetime.fromisoformat(cell.strip())
+            except ValueError:
+                raise InputError(
+                    f"{table.place(row)}: the time is {listing([cell])}. "
+                    "Write it as 2024-01-31, as 2024-01-31 14:05, or as a number."
+                ) from None
+            times[row] = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return times
+
+
+def _number(cell: str) -> float:
+    try:
+        return float(cell)
+    except ValueError:
+        return math.nan
+
+
+def _flags(table: Table, name: str) -> list[bool]:
+    cells = table.strings(name, "data.label")
+    try:
+        return [_FLAGS[cell.strip().lower()] for cell in cells]
+    except KeyError as error:
+        row = [cell.strip().lower() for cell in cells].index(error.args[0])
+        raise InputError(
+            f"{table.place(row)}: '{name}' is {listing([cells[row]])}. "
+            "With one column for each label, write 1 or 0, true or false, or yes or no."
+        ) from None
+
+
+def _class_names(path: str, encoding: str) -> dict[str, str]:
+    """Class numbers, from 1, to the names on the file's lines."""
+    if not Path(path).is_file():
+        raise InputError(f"{path}: no such file. data.classes is a text file with one class name on each line.")
+    names = filter(None, map(str.strip, TextFile(Path(path), encoding).lines()))
+    return {str(number): name for number, name in enumerate(names, 1)}

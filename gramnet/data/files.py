@@ -1,0 +1,154 @@
+"""One local file, in any format, to tables. Nothing here touches the network."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from gramnet.config import Data
+from gramnet.data.delimited import read_delimited, sample_lines
+from gramnet.data.header import SAMPLE_RECORDS, find_header, no_header, tables_under
+from gramnet.data.table import TABLE_BYTES, TABLE_ROWS, Note, Table, cell_text, fold_name
+from gramnet.data.textfile import TextFile
+from gramnet.errors import InputError, listing, require, suggest
+
+SUFFIXES = {"csv": "csv", "tsv": "tsv", "tab": "tsv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl"}
+SUFFIXES |= {"parquet": "parquet", "pq": "parquet", "xlsx": "xlsx", "xls": "xlsx", "xlsm": "xlsx", "ods": "xlsx"}
+_FASTTEXT_LABEL = re.compile(r"(?:^|\s)__label__(\S*)")
+_JSON = json.JSONDecoder(parse_float=Decimal, strict=False)  # a Decimal keeps the label 1.0 as typed
+
+
+def format_of(path: Path) -> str | None:
+    return SUFFIXES.get(path.name.lower().removesuffix(".gz").rpartition(".")[2]) if "." in path.name else None
+
+
+def read_file(path: Path, data: Data, labelled: bool, note: Note, alias: str = "") -> Iterator[Table]:
+    file = TextFile(path, data.encoding, alias)
+    kind = data.format or format_of(path) or _guess_format(file, data, labelled)
+    if kind in ("csv", "tsv"):
+        return read_delimited(file, kind, data, note)
+    if kind == "parquet":
+        return _read_parquet(file)
+    if kind == "xlsx":
+        return _read_sheet(file, data, note)
+    return {"jsonl": _read_jsonl, "fasttext": _read_fasttext, "lines": _read_lines}[kind](file, data)
+
+
+def arrow_tables(batches: Iterable[Any], origin: str, kind: str = "") -> Iterator[Table]:
+    """Arrow record batches as tables. A `datasets` ClassLabel becomes its name, and its -1 no label."""
+    done = 0
+    for whole in batches:
+        metadata = json.loads((whole.schema.metadata or {}).get(b"huggingface", "{}"))
+        features = metadata.get("info", {}).get("features", {})
+        step = max(min(TABLE_ROWS, len(whole) * TABLE_BYTES // max(whole.nbytes, 1)), 1)
+        for batch in (whole.slice(start, step) for start in range(0, max(len(whole), 1), step)):
+            header = batch.schema.names
+            columns = [_named(column.to_pylist(), features.get(name)) for name, column in zip(header, batch.columns, strict=True)]
+            yield Table(origin, header, list(columns), range(done + 1, done + len(batch) + 1), "row", kind)
+            done += len(batch)
+
+
+def _named(values: list[Any], feature: Any) -> list[Any]:
+    inner = feature.get("feature", feature) if isinstance(feature, dict) else None
+    if not isinstance(inner, dict) or inner.get("_type") != "ClassLabel":
+        return values
+    names = dict(enumerate(inner["names"])) | {-1: None}
+    return [[names.get(i, i) for i in value] if isinstance(value, list) else names.get(value, value) for value in values]
+
+
+def _guess_format(file: TextFile, data: Data, labelled: bool) -> str:
+    """For standard input, `.txt` and other names that do not tell."""
+    first = next((line.strip() for line in sample_lines(file) if line.strip()), "")
+    if _FASTTEXT_LABEL.search(first):
+        return "fasttext"
+    if re.match(r'\{\s*"', first):
+        return "jsonl"
+    cells = {fold_name(cell).strip('"') for cell in re.split(r"[,;\t|]", first)}
+    is_table = labelled or data.columns or data.separator or set(map(fold_name, data.text)) <= cells
+    return ("tsv" if "\t" in first else "csv") if is_table else "lines"
+
+
+def _blocks(file: TextFile, keep_blank: bool = False) -> Iterator[tuple[list[int], list[str]]]:
+    numbers, lines, size = [], [], 0
+    for number, line in enumerate(file.lines(), 1):
+        if keep_blank or not line.isspace():
+            numbers.append(number)
+            lines.append(line)
+            if (size := size + len(line)) > TABLE_BYTES or len(lines) == TABLE_ROWS:
+                yield numbers, lines
+                numbers, lines, size = [], [], 0
+    if lines:
+        yield numbers, lines
+
+
+def _read_lines(file: TextFile, data: Data) -> Iterator[Table]:
+    for numbers, lines in _blocks(file, keep_blank=True):
+        yield Table(str(file), ["text"], [[line.rstrip("\r\n") for line in lines]], numbers, format="lines")
+
+
+def _read_fasttext(file: TextFile, data: Data) -> Iterator[Table]:
+    for numbers, lines in _blocks(file):
+        labels = [_FASTTEXT_LABEL.findall(line) or None for line in lines]
+        texts = [_FASTTEXT_LABEL.sub("", line).strip() for line in lines]
+        yield Table(str(file), ["label", "text"], [labels, texts], numbers, format="fasttext")
+
+
+def _read_jsonl(file: TextFile, data: Data) -> Iterator[Table]:
+    header: dict[str, None] = {}  # every key so far, since a row may leave some out
+    for numbers, lines in _blocks(file):
+        try:  # one call for a block is several times faster than one a line
+            rows = _JSON.decode(f"[{','.join(lines)}]")
+        except (ValueError, RecursionError):
+            rows = []
+        if len(rows) != len(lines) or set(map(type, rows)) != {dict}:
+            rows = [_json_object(line, f"{file}, line {number:,}") for number, line in zip(numbers, lines, strict=True)]
+        for keys in dict.fromkeys(map(tuple, rows)):
+            header |= dict.fromkeys(keys)
+        columns = [[row.get(key) for row in rows] for key in header]
+        yield Table(str(file), list(header), list(columns), numbers, format="jsonl")
+
+
+def _json_object(line: str, place: str) -> dict[str, Any]:
+    try:
+        row = _JSON.decode(line)
+    except (ValueError, RecursionError) as error:
+        row = getattr(error, "msg", str(error))
+    if not isinstance(row, dict):
+        raise InputError(
+            f"{place} is not a JSON object: {listing([line.strip()])}. "
+            'Write one object on each line, such as {"text": "late again", "label": "delivery"}.'
+        )
+    return row
+
+
+def _read_parquet(file: TextFile) -> Iterator[Table]:
+    import pyarrow.parquet
+
+    try:
+        with file.binary() as raw:
+            parquet = pyarrow.parquet.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False)
+            yield from arrow_tables(parquet.iter_batches(4096), str(file), "parquet")
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"{file} cannot be read as Parquet ({error}). Write it again, or set data.format.") from None
+
+
+def _read_sheet(file: TextFile, data: Data, note: Note) -> Iterator[Table]:
+    fastexcel = require("fastexcel", "excel")
+    try:
+        with file.binary() as raw:
+            book = fastexcel.read_excel(raw.read())
+        if data.sheet is not None and data.sheet not in book.sheet_names:
+            raise InputError(f"{file} has no sheet '{data.sheet}'. {suggest(data.sheet, book.sheet_names)}")
+        name = data.sheet or book.sheet_names[0]
+        sheet = book.load_sheet_by_name(name, header_row=None, skip_rows=0, dtypes="string").to_arrow()
+    except fastexcel.FastExcelError as error:
+        raise InputError(f"{file} cannot be read as a workbook ({error}). Save it again as .xlsx or .csv.") from None
+    if data.sheet is None and len(book.sheet_names) > 1:
+        note(f"{file}: only the sheet '{name}' is read. Set data.sheet for one of {listing(book.sheet_names[1:])}.")
+    columns = [list(map(cell_text, column.to_pylist())) for column in sheet.columns]
+    records = list(enumerate(map(list, zip(*columns, strict=True)), 1))
+    if not (header := find_header(records[:SAMPLE_RECORDS], data)):
+        raise no_header(str(file), records, data)
+    yield from tables_under(header, records, str(file), "xlsx", "Check data.columns.", note)

@@ -1,0 +1,117 @@
+"""Rows of different lengths in one flat array, in memory or mapped from disk."""
+
+import mmap
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gramnet.data.kernels import Array, kernel, offsets_of
+
+IN_MEMORY_BYTES = 128 << 20
+
+
+@dataclass(frozen=True)
+class Ragged:
+    values: Array
+    starts: Array  # [rows]
+    ends: Array  # [rows]
+    mapping: mmap.mmap | None = None
+
+    @classmethod
+    def of(cls, values: Array, offsets: Array) -> "Ragged":
+        return cls(values, offsets[:-1], offsets[1:])
+
+    @classmethod
+    def mapped(cls, file: IO[bytes], dtype: DTypeLike, offsets: Array) -> "Ragged":
+        # Copy-on-write makes the array writable, so that kernels need no second, read-only compilation.
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        return cls(np.frombuffer(mapping, dtype), offsets[:-1], offsets[1:], mapping)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, row: int) -> Array:
+        return self.values[self.starts[row] : self.ends[row]]
+
+    @property
+    def lengths(self) -> Array:
+        return self.ends - self.starts
+
+    def take(self, rows: Array | slice) -> "Ragged":
+        """A view of some rows. No values are copied."""
+        return Ragged(self.values, self.starts[rows], self.ends[rows], self.mapping)
+
+    def flat(self) -> Array:
+        """The rows' values, end to end."""
+        return _gather(self.values, self.starts, offsets_of(self.lengths))
+
+    def padded(self, width: int) -> Array:
+        """[rows, width] int64, filled with zeros on the right."""
+        return _pad(self.values, self.starts, self.ends, width)
+
+    def slices(self, size: int) -> Iterator[slice]:
+        """Runs of rows with about `size` values each. Every row counts for a few, so that empty rows add up too."""
+        if len(self) < 2:
+            return iter([slice(0, len(self))])
+        totals = np.cumsum(self.lengths + 16)
+        cuts = np.searchsorted(totals, np.arange(size, totals[-1], size), side="right")
+        return (slice(*pair) for pair in pairwise(sorted({0, *cuts.tolist(), len(self)})))
+
+    def release(self) -> None:
+        """Hand mapped pages back to the system's file cache, so that resident memory stays flat."""
+        if self.mapping is not None and hasattr(mmap, "MADV_DONTNEED"):
+            self.mapping.madvise(mmap.MADV_DONTNEED)
+
+
+class Spool:
+    """Builds a Ragged from pieces, and moves to an unnamed file in `folder` once it is large."""
+
+    def __init__(self, dtype: DTypeLike, folder: str | Path | None = None) -> None:
+        self.dtype, self.folder = dtype, folder
+        self.buffer = bytearray()
+        self.lengths = [np.zeros(0, np.int32)]
+        self.file: IO[bytes] | None = None
+
+    def add(self, values: Array, lengths: Array) -> None:
+        self.lengths.append(lengths.astype(np.int32))
+        self.buffer += values.astype(self.dtype, copy=False).data
+        if self.file is None and len(self.buffer) > IN_MEMORY_BYTES:
+            if self.folder:
+                Path(self.folder).mkdir(parents=True, exist_ok=True)
+            self.file = tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115 (closed by finish)
+        if self.file:
+            self.file.write(self.buffer)
+            self.buffer = bytearray()
+
+    def finish(self) -> Ragged:
+        offsets = offsets_of(np.concatenate(self.lengths))
+        if self.file is None:
+            return Ragged.of(np.frombuffer(self.buffer, self.dtype), offsets)
+        with self.file as file:
+            file.flush()
+            return Ragged.mapped(file, self.dtype, offsets)
+
+
+@kernel
+def _pad(values: Array, starts: Array, ends: Array, width: int) -> Array:
+    out = np.zeros((len(starts), width), np.int64)
+    for row in range(len(starts)):
+        for i in range(min(ends[row] - starts[row], width)):
+            out[row, i] = values[starts[row] + i]
+    return out
+
+
+@kernel
+def _gather(values: Array, starts: Array, offsets: Array) -> Array:
+    out = np.empty(offsets[-1], values.dtype)
+    for row in range(len(starts)):
+        source, target = values[starts[row] :], out[offsets[row] : offsets[row + 1]]
+        for i in range(len(target)):
+            target[i] = source[i]
+    return out

@@ -1,0 +1,89 @@
+"""All of a source's labelled rows, as arrays."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from gramnet.data.columns import hash_ids, labels_of, texts_of, times_of, weights_of
+from gramnet.data.hashing import copy_keys
+from gramnet.data.kernels import Array
+from gramnet.data.labels import LabelIndex, indicators
+from gramnet.data.ragged import Spool
+from gramnet.data.sources import Source
+from gramnet.data.table import Note
+from gramnet.data.texts import Texts
+from gramnet.errors import InputError
+
+SPLITS = ("train", "validation", "test", "holdout")
+
+
+@dataclass(frozen=True)
+class Rows:
+    texts: Texts
+    targets: Array  # [rows] class numbers, or [rows, classes] booleans for multi-label data
+    weights: Array | None = None  # [rows]
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    @property
+    def multilabel(self) -> bool:
+        return self.targets.ndim == 2
+
+    def take(self, rows: Array | slice) -> "Rows":
+        return Rows(self.texts.take(rows), self.targets[rows], None if self.weights is None else self.weights[rows])
+
+    def counts(self, classes: int) -> Array:
+        return self.targets.sum(0) if self.multilabel else np.bincount(self.targets, minlength=classes)
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Labelled rows, with what is needed to split them."""
+
+    name: str
+    rows: Rows
+    labels: list[str]
+    split: Array  # [rows] positions in SPLITS, as the source gave them
+    keys: Array  # [rows] equal for copies
+    groups: Array | None = None
+    times: Array | None = None
+    unlabelled: int = 0
+
+
+def read_corpus(source: Source, note: Note) -> Corpus:
+    data = source.data
+    spool, index = Spool(np.uint8, data.cache), LabelIndex(data.similar_labels, data.label if len(data.label) > 1 else ())
+    parts: dict[str, list[Array]] = defaultdict(list)
+    for split, read in source.splits.items():
+        for table in read():
+            texts = texts_of(table, data)
+            spool.add(texts.utf8.values, texts.utf8.lengths)
+            found = dict(zip(("numbers", "counts"), index.encode(labels_of(table, data), table), strict=True))
+            found |= {"split": np.full(len(table), SPLITS.index(split), np.int8), "keys": copy_keys(texts)}
+            if data.user:
+                found["users"] = hash_ids(table.column(data.user, "data.user"))
+            # These steer training and cutting, so a given test split does without them.
+            unused = np.ones(len(table))
+            if data.group:
+                found["groups"] = hash_ids(unused if split == "test" else table.column(data.group, "data.group"))
+            if data.time:
+                found["times"] = unused if split == "test" else times_of(table, data.time)
+            if data.weight:
+                found["weights"] = unused if split == "test" else weights_of(table, data.weight)
+            for name, values in found.items():
+                parts[name].append(values)
+    whole = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
+    if not len(whole.get("counts", ())):
+        raise InputError(f"{source.name} has no rows. It needs texts with their labels.")
+    numbers, counts = whole.pop("numbers"), whole.pop("counts")
+    texts, labelled = Texts(spool.finish(), whole.pop("users", None)), counts >= 0
+    if not labelled.any():
+        raise InputError(f"No row of {source.name} has a label in '{data.label[0]}'. Check data.label.")
+    if unlabelled := int((~labelled).sum()):
+        note(f"{unlabelled:,} of the {len(counts):,} rows of {source.name} have no label, and are left out.")
+        texts, whole = texts.take(labelled), {name: values[labelled] for name, values in whole.items()}
+    targets = indicators(numbers, counts[labelled], len(index.names)) if index.multilabel else numbers
+    rows = Rows(texts, targets, whole.pop("weights", None))
+    return Corpus(source.name, rows, index.names, unlabelled=unlabelled, **whole)

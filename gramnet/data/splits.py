@@ -1,0 +1,215 @@
+"""Giving each row one job: train, validation, holdout or test."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gramnet.config import Config
+from gramnet.data.hashing import KeyIndex, join
+from gramnet.data.kernels import Array, kernel
+from gramnet.data.labels import label_order
+from gramnet.data.rows import SPLITS, Corpus, Rows
+from gramnet.data.table import Note
+from gramnet.errors import InputError, listing, suggest
+
+TRAIN, VALIDATION, TEST, HOLDOUT = range(len(SPLITS))
+MOST_ROWS = {VALIDATION: 10_000, TEST: 100_000, HOLDOUT: 50_000}  # more would cost training rows and add no certainty
+
+
+@dataclass(frozen=True)
+class Splits:
+    labels: list[str]  # the classes that train has
+    all_labels: list[str]  # those, and then any that only other splits have
+    rows: Rows  # class numbers follow all_labels
+    members: dict[str, Array]  # each split's positions in `rows`
+    keys: Array
+
+    @cached_property
+    def train(self) -> Rows:
+        return self._known(self.members["train"])
+
+    @cached_property
+    def validation(self) -> Rows:
+        return self._known(self.members["validation"])
+
+    @cached_property
+    def both(self) -> Rows:
+        """Train and then validation, for a refit."""
+        return self._known(np.concatenate([self.members["train"], self.members["validation"]]))
+
+    def whole(self, split: str) -> Rows:
+        """A split with every label that it has, for reporting."""
+        return self.rows.take(self.members[split])
+
+    def seen_keys(self) -> Array:
+        """The sorted copy keys of the rows that fit or choose anything."""
+        return np.sort(self.keys[np.concatenate([self.members["train"], self.members["validation"]])])
+
+    def fingerprint(self) -> dict[str, str]:
+        """A digest of each split's rows, and of the labels."""
+        digests = {"labels": hashlib.sha256(repr(self.all_labels).encode()).hexdigest()}
+        for split in SPLITS:
+            rows = self.whole(split)
+            digest = hashlib.sha256(rows.texts.digest().encode())
+            for values in (rows.targets, rows.weights, rows.texts.users):
+                digest.update(b"" if values is None else values.tobytes())
+            digests[f"{split} rows"] = digest.hexdigest()
+        return digests
+
+    def _known(self, positions: Array) -> Rows:
+        if self.rows.multilabel:
+            rows = self.rows.take(positions)
+            return replace(rows, targets=np.ascontiguousarray(rows.targets[:, : len(self.labels)]))
+        return self.rows.take(positions[self.rows.targets[positions] < len(self.labels)])
+
+
+def split_corpus(corpus: Corpus, config: Config, note: Note, known: Sequence[str] = ()) -> Splits:
+    """`known` are classes that the model already has, whether or not these rows have them."""
+    data, split = config.data, corpus.split.copy()
+    if not (split == TRAIN).any():
+        raise InputError(f"{corpus.name} has no labelled rows to train on. A folder of splits needs a train.* file.")
+    if not corpus.rows.texts.utf8.lengths[split == TRAIN].any():
+        raise InputError(
+            f"Every text in '{data.text[0]}' of {corpus.name} is blank (coverage 0%). Choose the column with data.text."
+        )
+    cutter = _Cutter(corpus, config.training.seed)
+    if data.folds:
+        split[:] = np.where(cutter.folds(data.folds) == data.fold, TEST, TRAIN)
+    holdout = config.decision.holdout_share if config.decision.target_precision else 0
+    for job, share in ((TEST, data.test_share), (HOLDOUT, holdout), (VALIDATION, data.validation_share)):
+        if share and not (split == job).any():
+            pool = np.flatnonzero(split == TRAIN)
+            split[cutter.cut(pool, min(share, MOST_ROWS[job] / len(pool)))] = job
+            if not (split == job).any():
+                note(f"There are too few distinct {'groups' if data.group else 'texts'} to cut a {SPLITS[job]} split.")
+    members = {name: np.flatnonzero(split == job) for job, name in enumerate(SPLITS)}
+    if data.max_rows and data.max_rows < len(members["train"]):
+        note(f"data.max_rows keeps {data.max_rows:,} of the {len(members['train']):,} training rows, chosen at random.")
+        members["train"] = np.sort(np.random.default_rng(config.training.seed).permutation(members["train"])[: data.max_rows])
+    rows, labels, classes = _renumbered(corpus, members["train"], known)
+    if classes < 2 - rows.multilabel:
+        raise InputError(
+            f"The training rows of {corpus.name} have only one class, {listing(labels[:1])}. "
+            "A classifier needs two or more; check data.label."
+        )
+    if len(labels) > classes:
+        note(f"No training row has {listing(labels[classes:])}. Rows with such a label always count as wrong.")
+    if classes > 20 and classes > len(members["train"]) / 2 and not rows.multilabel:
+        note(f"There are {classes:,} classes in {len(members['train']):,} training rows. Check data.label.")
+    rows = replace(rows, weights=_weights(rows, members["train"], labels[:classes], config.training.class_weights))
+    return Splits(labels[:classes], labels, rows, members, corpus.keys)
+
+
+class _Cutter:
+    """Cuts whole bundles: rows that are copies of each other, or share a group, always go together."""
+
+    def __init__(self, corpus: Corpus, seed: int) -> None:
+        self.times = corpus.times
+        self.bundles = np.unique(corpus.keys, return_inverse=True)[1].astype(np.int32)
+        if corpus.groups is not None:
+            self.bundles = _connected(self.bundles, corpus.groups)
+        # A bundle's turn comes from its content and the seed, so that the order of the file does not matter.
+        self.turn = np.full(self.bundles.max() + 1, np.iinfo(np.uint64).max, np.uint64)
+        np.minimum.at(self.turn, self.bundles, _seeded(corpus.keys, np.uint64(seed)))
+        rows = corpus.rows
+        self.strata = rows.targets
+        if rows.multilabel:  # a row stands for its rarest label
+            order = np.argsort(rows.counts(0), kind="stable")
+            self.strata = np.where(rows.targets.any(1), rows.targets[:, order].argmax(1), len(order))
+
+    def cut(self, pool: Array, share: float) -> Array:
+        """About `share` of the pool: the latest rows, or that share of each class."""
+        bundles = self.bundles[pool]
+        if self.times is not None:
+            # A bundle dates from its last row, so that nothing later than the cut is trained on.
+            latest = np.full(len(self.turn), -np.inf)
+            np.maximum.at(latest, bundles, self.times[pool])
+            dates = latest[bundles]
+            return pool[(dates >= np.quantile(dates, 1 - share, method="higher")) & (dates > dates.min())]
+        before, size, total, _ = self._queue(pool)
+        # Every class keeps a bundle to train on.
+        chosen = (before + size / 2 <= share * total) & (before + size < total) & (size > 0)
+        if not chosen.any() and len(spare := np.flatnonzero((before == 0) & (size < total) & (size > 0))):
+            chosen[spare[np.argmin(size[spare] / total[spare])]] = True
+        return pool[chosen[bundles]]
+
+    def folds(self, count: int) -> Array:
+        before, size, total, strata = self._queue(np.arange(len(self.bundles)))
+        return ((((before + size / 2) * count / total).astype(int) + strata) % count)[self.bundles]
+
+    def _queue(self, pool: Array) -> tuple[Array, Array, Array, Array]:
+        """Bundles queue by class. For each: the rows ahead of it, its own, its class's, and its class."""
+        bundles = self.bundles[pool]
+        size = np.bincount(bundles, minlength=len(self.turn)).astype(np.int32)
+        # A bundle of several classes queues with its rarest.
+        rank = np.argsort(np.argsort(np.bincount(self.strata[pool]), kind="stable")).astype(np.int16)
+        strata = np.full(len(size), len(rank) - 1, np.int16)
+        np.minimum.at(strata, bundles, rank[self.strata[pool]])
+        order = np.lexsort((self.turn, strata))
+        totals = np.bincount(strata, size).astype(np.int32)
+        before = np.empty_like(size)
+        before[order] = np.cumsum(size[order], dtype=np.int32)
+        before -= size + (np.cumsum(totals, dtype=np.int32) - totals)[strata]
+        return before, size, totals[strata], strata
+
+
+@kernel
+def _seeded(keys: Array, seed: np.uint64) -> Array:
+    turns = np.empty_like(keys)
+    for i in range(len(keys)):
+        turns[i] = join(keys[i], seed)
+    return turns
+
+
+def _connected(copies: Array, groups: Array) -> Array:
+    """Bundle numbers, where rows are linked by being copies or by a group. A row with no group links to none."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    linked = np.flatnonzero(groups)
+    others = KeyIndex().add(groups[linked]) + copies.max() + 1
+    nodes = max(others.max(initial=0), copies.max()) + 1
+    graph = coo_array((np.ones(len(linked), bool), (copies[linked], others)), shape=(nodes, nodes))
+    return connected_components(graph, directed=False)[1][copies]
+
+
+def _renumbered(corpus: Corpus, train: Array, known: Sequence[str]) -> tuple[Rows, list[str], int]:
+    """The rows with the model's classes first and in order, all the labels, and how many of them the model has."""
+    rows = corpus.rows
+    counts = Rows(rows.texts, rows.targets[train]).counts(len(corpus.labels))
+    classes = {*known, *(label for label, count in zip(corpus.labels, counts, strict=True) if count)}
+    labels = sorted({*classes, *corpus.labels}, key=lambda label: (label not in classes, label_order(label)))
+    numbers = {label: number for number, label in enumerate(labels)}
+    moved = np.array([numbers[label] for label in corpus.labels], np.int32)
+    if rows.multilabel:
+        targets = np.zeros((len(rows), len(labels)), bool)
+        targets[:, moved] = rows.targets
+    else:
+        targets = moved[rows.targets]
+    return replace(rows, targets=targets), labels, len(classes)
+
+
+def _weights(rows: Rows, train: Array, labels: list[str], asked: str | dict[str, float] | None) -> Array | None:
+    """Row weights times class weights, with a mean of 1 over train. A row of several labels takes their mean."""
+    weights = rows.weights
+    if asked:
+        counts = Rows(rows.texts, rows.targets[train]).counts(len(labels))[: len(labels)]
+        by_class = counts.mean() / np.maximum(counts, 1)
+        if isinstance(asked, dict):
+            if unknown := next((name for name in asked if name not in labels), None):
+                raise InputError(f"training.class_weights names '{unknown}', which is no label. {suggest(unknown, labels)}")
+            by_class = np.array([asked.get(name, 1.0) for name in labels])
+        if rows.multilabel:
+            known = rows.targets[:, : len(labels)]
+            by_row = np.where(known.any(1), known @ by_class / np.maximum(known.sum(1), 1), 1.0)
+        else:
+            by_row = np.append(by_class, 1.0)[np.minimum(rows.targets, len(labels))]
+        weights = by_row if weights is None else weights * by_row
+    if weights is None:
+        return None
+    if not weights[train].any():
+        raise InputError("Every training row has a weight of 0. Check data.weight.")
+    return (weights / weights[train].mean()).astype(np.float32)

@@ -1,0 +1,116 @@
+"""Texts as UTF-8 bytes in one array: what every featurizer and model takes."""
+
+import hashlib
+import unicodedata
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import repeat
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gramnet import limits
+from gramnet.data.characters import decode
+from gramnet.data.kernels import Array, in_threads, offsets_of
+from gramnet.data.ragged import Ragged
+from gramnet.errors import InputError, listing
+
+R = TypeVar("R")
+CHUNK_BYTES = 1 << 17  # a chunk's tokens and n-grams stay in the processor's cache
+REMEMBERED_BYTES = 48 << 20  # up to here, chunks keep their tokens for the next model that asks
+
+
+class Texts:
+    def __init__(self, utf8: Ragged, users: Array | None = None) -> None:
+        self.utf8 = utf8
+        self.users = users  # [rows] hashed ids, 0 for no user
+        self._memo: dict[Hashable, Any] = {}
+
+    @classmethod
+    def of(cls, texts: Sequence[str], users: Array | None = None, place: Callable[[int], str] | None = None) -> "Texts":
+        """Pack strings. NFC gives an accent one spelling, however it was typed."""
+        try:
+            normal = map(unicodedata.normalize, repeat("NFC"), texts)
+            encoded = [text.encode("utf-8", "replace") for text in normal]
+        except TypeError:
+            row = next(i for i, text in enumerate(texts) if not isinstance(text, str))
+            raise InputError(
+                f"Text {row} is {listing([texts[row]])} ({type(texts[row]).__name__}), not a string. "
+                "Pass '' for a missing text."
+            ) from None
+        lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
+        if len(lengths) and lengths.max() > limits.TEXT_BYTES:
+            row = int(lengths.argmax())
+            raise InputError(
+                f"{place(row) if place else f'Text {row}'}: the text has {lengths[row]:,} bytes, "
+                f"and the limit is {limits.TEXT_BYTES:,}. Split or shorten it."
+            )
+        return cls(Ragged.of(np.frombuffer(bytearray().join(encoded), np.uint8), offsets_of(lengths)), users)
+
+    def __len__(self) -> int:
+        return len(self.utf8)
+
+    def __getitem__(self, row: int) -> str:
+        return self.utf8[row].tobytes().decode()
+
+    def __iter__(self) -> Iterator[str]:
+        for chunk in self.pieces(CHUNK_BYTES):
+            yield from (chunk[row] for row in range(len(chunk)))
+            self.utf8.release()
+
+    @cached_property
+    def size(self) -> int:
+        return int(self.utf8.lengths.sum())
+
+    def digest(self) -> str:
+        """Changes with any byte of any text."""
+        digest = hashlib.sha256(self.utf8.lengths.tobytes())
+        for piece in self.pieces(CHUNK_BYTES * 8):
+            digest.update(piece.utf8.flat().data)
+            self.utf8.release()
+        return digest.hexdigest()
+
+    def take(self, rows: Array | slice) -> "Texts":
+        return Texts(self.utf8.take(rows), None if self.users is None else self.users[rows])
+
+    def pieces(self, size: int) -> Iterator["Texts"]:
+        """Consecutive parts of about `size` bytes."""
+        parts = list(self.utf8.slices(size))
+        return iter([self]) if len(parts) == 1 else map(self.take, parts)
+
+    def map(self, function: Callable[["Texts"], R]) -> Iterator[R]:
+        """`function` of each chunk, in order, on all cores."""
+        if len(self) < 2 or self.size + 16 * len(self) <= CHUNK_BYTES:
+            yield function(self)
+            return
+        chunks: Iterable[Texts] = self.pieces(CHUNK_BYTES)
+        if self.size <= REMEMBERED_BYTES:
+            chunks = self.remember("chunks", lambda: list(self.pieces(CHUNK_BYTES)))
+        for number, result in enumerate(in_threads(function, chunks)):
+            if number % 8 == 0:
+                self.utf8.release()
+            yield result
+        self.utf8.release()
+
+    def remember(self, key: Hashable, compute: Callable[[], R]) -> R:
+        """Compute once per key. This is how the members of a blend share one tokenising pass."""
+        if key not in self._memo:
+            self._memo[key] = compute()
+        return self._memo[key]
+
+    def characters(self, lowercase: bool) -> tuple[Array, Array]:
+        return self.remember(("characters", lowercase), lambda: decode(self.utf8, lowercase))
+
+
+def as_strings(texts: Any) -> Sequence[str]:
+    """A list, array, Series or other iterable of texts as a sequence. A bare string is one text."""
+    if isinstance(texts, str):
+        return [texts]
+    if isinstance(texts, list | tuple):
+        return texts
+    if len(shape := getattr(texts, "shape", ())) == 2 and shape[1] == 1:
+        return np.asarray(texts)[:, 0].tolist()
+    if len(shape) > 1 or isinstance(texts, bytes | dict | set) or not isinstance(texts, Iterable):
+        raise InputError(f"Expected a list of texts, not {type(texts).__name__}. From a table, pass one column.")
+    convert = next((getattr(texts, name) for name in ("to_pylist", "tolist", "to_list") if hasattr(texts, name)), None)
+    return convert() if convert else list(texts)

@@ -1,0 +1,39 @@
+"""The errors that gramnet raises. Each message gives the place, the value and the remedy."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """A config, file, text or model folder that cannot be used as given."""
+
+
+class TrainingError(RuntimeError):
+    """Training began and could not finish."""
+
+
+def suggest(word: str, options: Iterable[str]) -> str:
+    """A sentence that names the option nearest to `word`, or all options when none is near."""
+    options = list(options)
+    if near := difflib.get_close_matches(word.lower(), options, n=1):
+        return f"Did you mean '{near[0]}'?"
+    return f"Choose from: {listing(options, 40)}."
+
+
+def listing(values: Iterable[object], most: int = 8) -> str:
+    """Quoted values for a message, cut short where there are many or they are long."""
+    shown = [repr(v if len(v) <= 60 else v[:57] + "...") for v in map(str, values)]
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional library, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"This needs the '{module}' package. In gramnet's source folder, run: pip install \".[{extra}]\""
+        ) from error

@@ -1,0 +1,153 @@
+"""The model folder: `model.json` and one safetensors file, written so that a crash never damages what was there."""
+
+import hashlib
+import json
+import os
+import re
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from gramnet import limits
+from gramnet.data.hashing import HASH
+from gramnet.data.kernels import Array
+from gramnet.data.tokenizer import RULES
+from gramnet.errors import InputError
+
+FORMAT_VERSION = 1
+MANIFEST = "model.json"
+_PART = re.compile(r"[a-z0-9_]+-[0-9a-f]{16}\.(safetensors|onnx)")  # named by content, so a new save overwrites none
+_REMEDY = "Copy the folder again from where it was saved."
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write to, which takes the place of `path` only once it is complete and on disk."""
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, "utf-8")
+
+
+class Graph:
+    """Stands in a state for an ONNX file. `build` gets the name and bytes of the weights file, to point into."""
+
+    def __init__(self, name: str, build: Callable[[str, bytes], bytes]) -> None:
+        self.name, self.build = name, build
+
+
+def pack(state: dict[str, Any]) -> dict[str, bytes]:
+    """The folder's files, with the manifest last."""
+    arrays: dict[str, Array] = {}
+    graphs: list[tuple[dict[str, Any], Graph]] = []
+
+    def split(node: Any, path: str) -> Any:
+        if isinstance(node, np.ndarray):
+            arrays[path] = np.ascontiguousarray(node)
+            return {"$array": path}
+        if isinstance(node, Graph):
+            graphs.append(({}, node))
+            return graphs[-1][0]
+        if isinstance(node, dict):
+            return {key: split(value, f"{path}/{key}") for key, value in node.items()}
+        if isinstance(node, list) and node and isinstance(node[0], dict):
+            return [split(value, f"{path}/{i}") for i, value in enumerate(node)]
+        return node
+
+    manifest = {"format_version": FORMAT_VERSION, "tokens": RULES, "hash": HASH} | split(state, "")
+    weights = safetensors.numpy.save(arrays)
+    manifest["arrays"] = f"weights-{_digest(weights)}.safetensors"
+    files = {manifest["arrays"]: weights}
+    for slot, graph in graphs:
+        content = graph.build(manifest["arrays"], weights)
+        slot["$file"] = f"{graph.name}-{_digest(content)}.onnx"
+        files[slot["$file"]] = content
+    return files | {MANIFEST: _json(manifest | {"checksum": _checksum(manifest)})}
+
+
+def write_folder(folder: Path, files: dict[str, bytes]) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. A model is saved as a folder; choose another path.")
+    if (folder / MANIFEST).exists() and not any(_PART.fullmatch(path.name) for path in folder.iterdir()):
+        raise InputError(f"{folder} holds a {MANIFEST} that is not gramnet's. Choose another folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        with replacing(folder / name) as draft:
+            draft.write_bytes(content)
+    for path in folder.iterdir():
+        if _PART.fullmatch(path.name) and path.name not in files:
+            path.unlink()
+
+
+def read_folder(folder: Path) -> dict[str, Any]:
+    """The state that was saved. It reads only files directly in the folder, and runs nothing from them."""
+    path = folder / MANIFEST
+    if path.stat().st_size > limits.MANIFEST_BYTES:
+        raise InputError(f"{path} is over the limit of {limits.MANIFEST_BYTES:,} bytes. {_REMEDY}")
+    try:
+        manifest = json.loads(_inside(folder, MANIFEST).read_bytes().decode("utf-8-sig"))
+        version = manifest["format_version"]
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"{path} is truncated, or is not a gramnet model ({error}). {_REMEDY}") from None
+    if version != FORMAT_VERSION:
+        raise InputError(f"{path} has format version {version!r}, and this gramnet reads {FORMAT_VERSION}. Upgrade gramnet.")
+    if manifest.pop("checksum", None) != _checksum(manifest):
+        raise InputError(f"{path} was edited or damaged: its checksum does not match. {_REMEDY}")
+    arrays = safetensors.numpy.load_file(_verified(folder, manifest["arrays"]))
+
+    def join(node: Any) -> Any:
+        if isinstance(node, list) and node and isinstance(node[0], dict):
+            return list(map(join, node))
+        if not isinstance(node, dict):
+            return node
+        if "$file" in node:
+            return _verified(folder, node["$file"]).read_bytes()
+        node = arrays[node["$array"]] if "$array" in node else {key: join(value) for key, value in node.items()}
+        return node["$int8"] * node["$scale"].astype(np.float32) if isinstance(node, dict) and "$int8" in node else node
+
+    return join(manifest)
+
+
+def _verified(folder: Path, name: str) -> Path:
+    if not _PART.fullmatch(name):
+        raise InputError(f"{folder / MANIFEST} names {name!r}, which is not one of a model's files. {_REMEDY}")
+    path = _inside(folder, name)
+    if path.stat().st_size > 8 * limits.WEIGHTS:
+        raise InputError(f"{path} is over the limit of {8 * limits.WEIGHTS:,} bytes. {_REMEDY}")
+    with path.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest()[:16] not in name:
+            raise InputError(f"{path} is truncated or was edited: its checksum does not match. {_REMEDY}")
+    return path
+
+
+def _inside(folder: Path, name: str) -> Path:
+    path = folder / name
+    if path.is_symlink() or not path.is_file():
+        raise InputError(f"{path} is missing, or is a link to another place. {_REMEDY}")
+    return path
+
+
+def _json(value: Any, sort_keys: bool = False) -> bytes:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys).encode("utf-8", "replace")
+
+
+def _checksum(manifest: dict[str, Any]) -> str:
+    return _digest(_json(manifest, sort_keys=True))
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -1,0 +1,55 @@
+"""Zhang, Zhao and LeCun's character CNN (2015): convolutions over one-hot characters, and an MLP."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from gramnet.config.models import CharCnn
+from gramnet.models.layers import Mlp
+
+REFERENCE_INPUTS = 768  # a layer with this many inputs to a unit learns at the configured rate
+
+
+class Network(nn.Module):
+    """The input stands for `length` characters, of which all after the first T are blank.
+
+    Past the end of the text, every frame of a layer is the same. So a layer holds only the live frames
+    and one of those, and repeats that last one as far as the next step needs.
+    """
+
+    def __init__(self, settings: CharCnn, ids: int, classes: int) -> None:
+        super().__init__()
+        self.settings = settings
+        channels = [ids - 1, *[settings.filters] * len(settings.kernel_sizes)]
+        self.convolutions = nn.ModuleList(map(nn.Conv1d, channels, channels[1:], settings.kernel_sizes))
+        self.head = Mlp(settings.filters * settings.frames, settings.hidden, classes, settings.dropout, drop_input=False)
+        # Adam moves each weight by about the rate, so a layer with many inputs needs a lower one, or its units die.
+        self.rate_factors: dict[str, float] = {}
+        for name, layer in self.named_modules():
+            if isinstance(layer, nn.Conv1d | nn.Linear) and layer.bias is not None:
+                one_hot = layer is self.convolutions[0]
+                inputs = settings.kernel_sizes[0] if one_hot else layer.weight.shape[1:].numel()
+                gain = 0.1 if layer is self.head.output else 2.0
+                nn.init.normal_(layer.weight, std=settings.init_std or (gain / inputs) ** 0.5)
+                nn.init.zeros_(layer.bias)
+                self.rate_factors[f"{name}.weight"] = (REFERENCE_INPUTS / inputs) ** 0.5
+
+    def forward(self, ids: Tensor) -> Tensor:  # [B, T] -> [B, classes]
+        settings, frames = self.settings, self.settings.length
+        if self.training and settings.token_dropout:
+            ids = ids * (torch.rand(ids.shape, device=ids.device) >= settings.token_dropout)
+        slots = torch.arange(1, len(settings.alphabet) + 1, device=ids.device)
+        x = (F.pad(ids, (0, 1))[..., None] == slots).float()  # [B, T + 1, 70]
+        for layer, width, pool in zip(self.convolutions, settings.kernel_sizes, settings.pooling, strict=True):
+            # Enough repeats that the last pooled frame is still past the text, but never more than the real frames.
+            x = _repeat_last(x, width - 1 + 2 * (pool - 1))[:, :frames]
+            x = x.transpose(1, 2)[:, :, None]  # [B, C, 1, T], channels last in memory, which oneDNN and cuDNN prefer
+            x = F.conv2d(x, layer.weight[:, :, None], layer.bias)  # type: ignore[index, arg-type]
+            x = F.max_pool2d(x, (1, pool)) if pool > 1 else x
+            x = F.relu(x)[:, :, 0].transpose(1, 2)  # after pooling, where it does the same to fewer frames
+            frames = (frames - width + 1) // pool
+        return self.head(_repeat_last(x, frames)[:, :frames].flatten(1))  # [B, 34 * filters]
+
+
+def _repeat_last(x: Tensor, times: int) -> Tensor:
+    return torch.cat([x, x[:, -1:].expand(-1, times, -1)], 1)

@@ -1,0 +1,84 @@
+"""A linear model over n-grams. Logistic regression, the SVMs and naive Bayes differ only in how they are fitted."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gramnet.config.models import Linear
+from gramnet.data.features import Matrix, NgramFeaturizer
+from gramnet.data.kernels import Array, kernel, prefetch
+from gramnet.data.texts import Texts
+from gramnet.models import State, shaped
+
+WIDE = 12  # from this many columns of scores, it pays to vectorise over them instead of over a row's entries
+NAMED_NGRAMS = 30
+
+
+@dataclass
+class LinearModel:
+    settings: Linear
+    featurizer: NgramFeaturizer
+    weights: Array  # [features + 1, k] with the bias last; two exclusive classes share one column
+    classes: int
+    heaviest: list[list[tuple[str, float]]] = field(default_factory=list)  # for each class, n-grams and weights
+
+    def scores(self, texts: Texts) -> Array:
+        return np.concatenate(list(texts.map(lambda chunk: apply(self.featurizer(chunk), self.weights, self.classes))))
+
+    def name_heaviest(self, texts: Texts) -> None:
+        """Spell out each class's heaviest n-grams from the training texts, since the model keeps only hashes."""
+        by_class = self.weights[:-1]
+        if self.settings.method == "naive_bayes" and by_class.shape[1] > 1:
+            by_class = by_class - by_class.mean(1, keepdims=True)  # or every class's heaviest word is "the"
+        tops = []
+        for label in range(self.classes):
+            weights = by_class[:, label] if by_class.shape[1] == self.classes else by_class[:, 0] * (2 * label - 1)
+            top = np.argpartition(-weights, min(NAMED_NGRAMS, len(weights) - 1))[:NAMED_NGRAMS]
+            tops.append(sorted(((float(weights[column]), column) for column in top.tolist()), reverse=True))
+        wanted = np.unique([column for top in tops for _, column in top])
+        names = dict(zip(wanted.tolist(), self.featurizer.columns.names(texts, wanted), strict=True))
+        self.heaviest = [[(name, round(w, 4)) for w, column in top if w > 0 and (name := names[column])] for top in tops]
+
+    def state(self) -> State:
+        return {"features": self.featurizer.state(), "weights": self.weights, "heaviest": self.heaviest}
+
+
+def restore(settings: Linear, state: State, classes: int, device: str) -> LinearModel:
+    featurizer = NgramFeaturizer.restore(settings, state["features"])
+    shared = classes == 2 and state["weights"].shape[-1] == 1
+    weights = shaped(state["weights"], len(featurizer.idf) + 1, 1 if shared else classes)
+    return LinearModel(settings, featurizer, weights, classes, state["heaviest"])
+
+
+def apply(matrix: Matrix, weights: Array, classes: int) -> Array:
+    """[rows, classes] scores."""
+    scores = _score_rows(*matrix, weights)
+    return scores if scores.shape[1] == classes else scores * np.array([-0.5, 0.5], np.float32)
+
+
+@kernel
+def score_row(x: Array, features: Array, weights: Array, scores: Array) -> None:
+    k = weights.shape[1]
+    if k >= WIDE:
+        for j in range(k):
+            scores[j] = weights[-1, j]
+        for i in range(len(x)):
+            row = weights[np.uint64(features[i])]
+            for j in range(k):
+                scores[j] += x[i] * row[j]
+        return
+    for j in range(k):
+        score = weights[-1, j]
+        for i in range(len(x)):
+            score += x[i] * weights[np.uint64(features[i]), j]
+        scores[j] = score
+
+
+@kernel
+def _score_rows(values: Array, columns: Array, offsets: Array, weights: Array) -> Array:
+    scores = np.empty((len(offsets) - 1, weights.shape[1]), np.float32)
+    for row in range(len(scores)):
+        for i in range(offsets[row + 1], offsets[min(row + 2, len(scores))]):
+            prefetch(weights, columns[np.uint64(i)])
+        score_row(values[offsets[row] : offsets[row + 1]], columns[offsets[row] : offsets[row + 1]], weights, scores[row])
+    return scores

@@ -1,0 +1,38 @@
+"""The LSTM baseline of Zhang, Zhao and LeCun (2015): word vectors, an LSTM, and the mean of its outputs."""
+
+import torch
+from torch import Tensor, nn
+
+from gramnet.config.models import Lstm
+from gramnet.models.layers import Mlp, WordTable
+
+
+class Network(nn.Module):
+    """Texts are padded on the right and never packed, since packed sequences train very slowly on a CPU.
+
+    Padding comes after the text in both directions, so it cannot reach the outputs that are averaged.
+    """
+
+    def __init__(self, settings: Lstm, words: int, classes: int) -> None:
+        super().__init__()
+        features = settings.units * (1 + settings.bidirectional)
+        inputs = [settings.dim, *[features] * (settings.layers - 1)]
+        self.table = WordTable(settings, words)
+        self.forwards = nn.ModuleList(nn.LSTM(size, settings.units) for size in inputs)
+        self.backwards = nn.ModuleList(nn.LSTM(size, settings.units) for size in inputs if settings.bidirectional)
+        self.head = Mlp(features, settings.hidden, classes, settings.dropout)
+
+    def forward(self, ids: Tensor) -> Tensor:  # [B, T] -> [B, classes]
+        ids = ids.T
+        live = ids != 0  # [T, B]
+        lengths = live.sum(0)
+        x = self.table(ids)  # [T, B, D]
+        for depth, layer in enumerate(self.forwards):
+            outputs = layer(x)[0]
+            if self.backwards:
+                steps = torch.arange(ids.shape[0], device=ids.device)[:, None]
+                mirror = torch.where(live, lengths - 1 - steps, steps)[..., None]  # each text reversed within its length
+                backward = self.backwards[depth](x.gather(0, mirror.expand_as(x)))[0]
+                outputs = torch.cat([outputs, backward.gather(0, mirror.expand_as(backward))], 2)
+            x = outputs
+        return self.head((x * live[..., None]).sum(0) / lengths.clamp(min=1)[:, None])
