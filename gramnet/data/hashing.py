@@ -47,7 +47,7 @@ def copy_keys(texts: Texts) -> Array:
         bare = found == _hash_rows(chars[:0], offsets[:2] * 0, -1)[:1]  # nothing but punctuation: ":)" is not ":("
         return np.where(bare, _hash_rows(chars, offsets, PUNCTUATION - 1), found) if bare.any() else found
 
-    return np.concatenate(list(texts.take(slice(None)).map(keys)))
+    return np.concatenate(list(texts.map(keys, keep=False)))
 
 
 class KeyIndex:

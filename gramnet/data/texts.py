@@ -73,18 +73,22 @@ class Texts:
     def take(self, rows: Array | slice) -> "Texts":
         return Texts(self.utf8.take(rows), None if self.users is None else self.users[rows])
 
+    def sample(self, size: int) -> "Texts":
+        """All the texts or, where they hold more than `size` bytes, about that much from evenly spaced rows."""
+        return self if self.size <= size else self.take(slice(None, None, -(-self.size // size)))
+
     def pieces(self, size: int) -> Iterator["Texts"]:
         """Consecutive parts of about `size` bytes."""
         parts = list(self.utf8.slices(size))
         return iter([self]) if len(parts) == 1 else map(self.take, parts)
 
-    def map(self, function: Callable[["Texts"], R]) -> Iterator[R]:
-        """`function` of each chunk, in order, on all cores."""
+    def map(self, function: Callable[["Texts"], R], keep: bool = True) -> Iterator[R]:
+        """`function` of each chunk, in order, on all cores. With `keep`, small texts remember their tokens."""
         if len(self) < 2 or self.size + 16 * len(self) <= CHUNK_BYTES:
             yield function(self)
             return
         chunks: Iterable[Texts] = self.pieces(CHUNK_BYTES)
-        if self.size <= REMEMBERED_BYTES:
+        if keep and self.size <= REMEMBERED_BYTES:
             chunks = self.remember("chunks", lambda: list(self.pieces(CHUNK_BYTES)))
         for number, result in enumerate(in_threads(function, chunks)):
             if number % 8 == 0:

@@ -16,6 +16,7 @@ from gramnet.errors import InputError, listing, require
 
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?\s*(\d+) (\d+)\s*")
 _TOKEN_TABLE = re.compile(r"(^|\.)(word_embeddings\.weight|embed_tokens\.weight|wte\.weight|shared\.weight|embeddings)$")
+_WORD_STARTS = ("\u0120", "\u2581")  # how byte-level BPE and SentencePiece write a leading space
 _BLOCK = 4096
 _LONGEST_WORD = 1000
 
@@ -25,6 +26,14 @@ class Vectors:
     words: list[str]  # empty where `tokenizer` numbers the rows
     table: Array  # [words, dim] float32
     tokenizer: str | None = None  # a hub model's tokenizer.json
+
+    def whole_words(self) -> tuple[list[str], Array]:
+        """A token table's pieces that start a word, by their spelling."""
+        pieces = require("tokenizers", "tokenizers").Tokenizer.from_str(self.tokenizer).compile().get_vocab()
+        marked = any(piece[:1] in _WORD_STARTS for piece in list(pieces)[:1000])
+        rows = {p.lstrip("".join(_WORD_STARTS)): row for p, row in pieces.items() if not marked or p[:1] in _WORD_STARTS}
+        words = sorted(word for word, row in rows.items() if row < len(self.table))
+        return words, self.table[[rows[word] for word in words]]
 
 
 def load_vectors(location: str, tokenizer: Tokenizer, wanted: set[str], first: int) -> Vectors:

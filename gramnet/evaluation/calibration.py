@@ -1,0 +1,122 @@
+"""What the validation rows choose: the temperature, a blend's weights, and multi-label thresholds."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gramnet.classifier import Classifier
+from gramnet.data.kernels import Array
+from gramnet.data.rows import Rows
+from gramnet.evaluation.metrics import Counts
+
+_NEWTON_STEPS = 50
+_BLEND_PRIOR = 10.0  # pulls a blend towards equal shares, as a few dozen rows would
+_THRESHOLD_PRIOR = 100  # a label with this many validation rows gets half its own threshold, half the common one
+
+
+def calibrate(classifier: Classifier, scores: Array, rows: Rows) -> Classifier:
+    scale, offsets, _ = _fit_scale(scores, rows)
+    classifier = replace(classifier, temperature=1 / scale, offsets=offsets)
+    if not rows.multilabel:
+        return classifier
+    return replace(classifier, thresholds=_thresholds(classifier.calibrated(scores), rows.targets))
+
+
+def quick_scores(scores: Array, rows: Rows) -> dict[str, float]:
+    """The loss after calibration, which is what the saved model will have, with accuracy and F1."""
+    _, offsets, loss = fitted = _fit_scale(scores, rows)
+    counts = Counts(scores.shape[1])
+    counts.add(rows.targets, scores.argmax(1) if offsets is None else scores * fitted[0] + offsets > 0)
+    return {"loss": loss, "accuracy": counts.accuracy, "macro_f1": counts.macro_f1}
+
+
+def blend_weights(members: Sequence[Array], rows: Rows) -> list[float]:
+    """Non-negative weights for the members' scores, which minimise the loss of their sum."""
+    if not len(rows):
+        return [1 / len(members)] * len(members)
+    from scipy.optimize import minimize
+
+    fits = [_fit_scale(scores, rows) for scores in members]
+    # Each member is calibrated first, so that equal shares mean an equal say.
+    logits = np.stack([scale * s + (0 if offsets is None else offsets) for s, (scale, offsets, _) in zip(members, fits, strict=True)])
+    truth, weights = _soft_truth(rows, logits.shape[2]), _row_weights(rows)
+
+    def objective(shares: Array) -> tuple[float, Array]:
+        loss, probabilities = _loss(np.einsum("m,mnk->nk", shares, logits), truth, weights, rows.multilabel)
+        gradient = np.einsum("mnk,nk->m", logits, (probabilities - truth) * weights[:, None])
+        spread = shares - shares.mean()
+        return loss + _BLEND_PRIOR * spread @ spread, gradient + 2 * _BLEND_PRIOR * spread
+
+    even = np.full(len(members), 1 / len(members))
+    shares = minimize(objective, even, jac=True, method="L-BFGS-B", bounds=[(1e-3, None)] * len(even)).x
+    return [float(share * scale) for share, (scale, _, _) in zip(shares, fits, strict=True)]
+
+
+def _row_weights(rows: Rows) -> Array:
+    return np.ones(len(rows)) if rows.weights is None else rows.weights.astype(np.float64)
+
+
+def _soft_truth(rows: Rows, classes: int) -> Array:
+    """Platt's targets, a little short of 0 and 1, so that a few rows all predicted rightly give no certainty."""
+    doubt = 1 / (len(rows) + 2)
+    if rows.multilabel:
+        return np.where(rows.targets, 1 - doubt, doubt / 2)
+    return np.where(rows.targets[:, None] == np.arange(classes), 1 - doubt, doubt / (classes - 1))
+
+
+def _loss(logits: Array, truth: Array, weights: Array, multilabel: bool) -> tuple[float, Array]:
+    """The summed cross-entropy, and the probabilities."""
+    if multilabel:
+        log_total = np.logaddexp(0, logits)
+        return float(np.einsum("n,nk->", weights, log_total - truth * logits)), np.exp(logits - log_total)
+    logits = logits - logits.max(1, keepdims=True)
+    exponentials = np.exp(logits)
+    totals = exponentials.sum(1)
+    return float((weights * (np.log(totals) - (truth * logits).sum(1))).sum()), exponentials / totals[:, None]
+
+
+def _fit_scale(scores: Array, rows: Rows) -> tuple[float, Array | None, float]:
+    """The best multiplier of the scores, each label's offset for multi-label data, and the mean loss. Newton's method."""
+    scale, offsets = 1.0, np.zeros(scores.shape[1])
+    loss, spread = 0.0, float(scores.std()) if len(rows) else 0.0
+    if len(rows):
+        truth, weights, scores = _soft_truth(rows, scores.shape[1]), _row_weights(rows), scores.astype(np.float64)
+        scale, least = (1 / spread, 0.05 / spread) if spread > 1e-9 else (1.0, 1.0)
+        for _ in range(_NEWTON_STEPS):
+            loss, p = _loss(scale * scores + offsets, truth, weights, rows.multilabel)
+            error, moves = (p - truth) * weights[:, None], np.zeros_like(offsets)
+            slope = (error * scores).sum()
+            if rows.multilabel:
+                # Eliminating the offsets leaves one equation for the scale. They have a weak prior towards 0.
+                bend = p * (1 - p) * weights[:, None]
+                own, cross, pull = bend.sum(0) + 0.1, (bend * scores).sum(0), error.sum(0) + 0.1 * offsets
+                step = (slope - cross @ (pull / own)) / ((bend * scores**2).sum() - cross @ (cross / own) + 1e-9)
+            else:
+                step = slope / ((weights * ((p * scores**2).sum(1) - (p * scores).sum(1) ** 2)).sum() + 1e-9)
+            step = scale - np.clip(scale - step, max(scale / 2, least), scale * 2)
+            if rows.multilabel:
+                moves = np.clip((pull - cross * step) / own, -1, 1)
+            scale, offsets = scale - step, offsets - moves
+            if abs(step) < 1e-3 * scale and np.abs(moves).max() < 1e-2:
+                break
+        loss /= max(weights.sum(), 1e-9)
+    return float(scale), offsets.astype(np.float32) if rows.multilabel else None, loss
+
+
+def _thresholds(probabilities: Array, truth: Array) -> Array:
+    """[labels] the thresholds with the best F1. A rare label leans on the one that is best for all labels together."""
+    if not truth.any():
+        return np.full(truth.shape[1], 0.5, np.float32)
+    common = _best_cut(probabilities.reshape(-1), truth.reshape(-1))
+    own = np.array([_best_cut(p, t) if t.any() else common for p, t in zip(probabilities.T, truth.T, strict=True)])
+    trust = truth.sum(0) / (truth.sum(0) + _THRESHOLD_PRIOR)
+    return (trust * own + (1 - trust) * common).astype(np.float32)
+
+
+def _best_cut(probabilities: Array, truth: Array) -> float:
+    order = np.argsort(-probabilities)
+    falling = np.append(probabilities[order], 0.0)
+    f1 = 2 * np.cumsum(truth[order]) / (truth.sum() + np.arange(1, len(order) + 1))
+    best = int(np.where(falling[:-1] > falling[1:], f1, 0).argmax())  # no threshold falls between equal probabilities
+    return float(falling[best] + falling[best + 1]) / 2

@@ -1,0 +1,60 @@
+"""Splits to a calibrated classifier, for any kind of model."""
+
+import importlib
+from dataclasses import replace
+from pathlib import Path
+
+from gramnet.classifier import Classifier
+from gramnet.config import Config
+from gramnet.config.models import AnyModel, Blend, Network
+from gramnet.config.sections import Layout
+from gramnet.data.kernels import Array
+from gramnet.data.splits import Splits
+from gramnet.evaluation.calibration import blend_weights, calibrate
+from gramnet.evaluation.decision import choose_abstention
+from gramnet.folder import MANIFEST, pack, read_folder, write_folder
+from gramnet.models import restore_model
+from gramnet.models.blend import BlendModel
+from gramnet.training.job import Fitted, Job
+
+
+def fit_classifier(config: Config, splits: Splits, job: Job) -> tuple[Classifier, Array]:
+    """The classifier, and its probabilities for the validation rows, from before any refit on them."""
+    fitted = fit_model(config.model, splits, job)
+    layout = Layout(**config.data.model_dump(include=set(Layout.model_fields)))
+    classifier = calibrate(Classifier(fitted.model, splits.labels, layout), fitted.validation_scores, splits.validation)
+    probabilities = classifier.calibrated(fitted.validation_scores)
+    if config.decision.target_precision:
+        threshold, account = choose_abstention(classifier, config.decision, splits, probabilities)
+        classifier = replace(classifier, abstain_below=threshold)
+        job.progress.note(account)
+    return classifier, probabilities
+
+
+def fit_model(settings: AnyModel, splits: Splits, job: Job) -> Fitted:
+    if isinstance(settings, Blend):
+        return _fit_blend(settings, splits, job)
+    # Imported by name, so that only a network brings in torch and Lightning.
+    module = "networks" if isinstance(settings, Network) else settings.name
+    return importlib.import_module(f"gramnet.training.{module}").fit(settings, splits, job)
+
+
+def _fit_blend(settings: Blend, splits: Splits, job: Job) -> Fitted:
+    members = [_fit_member(member, splits, job.member(i, member.name)) for i, member in enumerate(settings.members)]
+    scores = [member.validation_scores for member in members]
+    model = BlendModel([member.model for member in members], blend_weights(scores, splits.validation))
+    return Fitted(model, model.combine(scores))
+
+
+def _fit_member(settings: AnyModel, splits: Splits, job: Job) -> Fitted:
+    """A finished member is kept for a resumed run. A network's own checkpoints do that already."""
+    kept: Path | None = None if isinstance(settings, Network | Blend) else job.checkpoint("finished")
+    if kept and job.world.first((kept / MANIFEST).exists):
+        state = read_folder(kept)
+        saved = type(settings).model_validate(state["settings"])
+        return Fitted(restore_model(saved, state["model"], len(splits.labels)), state["validation_scores"])
+    fitted = fit_model(settings, splits, job)
+    if kept:
+        state = {"settings": fitted.model.settings.model_dump(mode="json"), "validation_scores": fitted.validation_scores}
+        job.world.first(lambda: write_folder(kept, pack(state | {"model": fitted.model.state()})))
+    return fitted
