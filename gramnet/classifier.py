@@ -12,9 +12,9 @@ from safetensors import SafetensorError
 from gramnet import limits
 from gramnet.config import Config
 from gramnet.config.sections import Layout
-from gramnet.data.columns import hash_ids
+from gramnet.data.columns import user_texts
 from gramnet.data.kernels import Array
-from gramnet.data.texts import Texts, as_strings
+from gramnet.data.texts import Texts
 from gramnet.errors import InputError
 from gramnet.folder import MANIFEST, pack, read_folder, write_folder
 from gramnet.models import Model, State, restore_model, shaped
@@ -46,11 +46,7 @@ class Classifier:
 
     def predict_proba(self, texts: Iterable[str], users: Iterable[Any] | None = None) -> Array:
         """[texts, labels] probabilities, in the order of `labels`."""
-        strings = as_strings(texts)
-        ids = None if users is None else hash_ids(as_strings(users))
-        if ids is not None and len(ids) != len(strings):
-            raise InputError(f"There are {len(strings):,} texts and {len(ids):,} users. Give one user, or None, for each.")
-        return self.probabilities(Texts.of(strings, ids))
+        return self.probabilities(user_texts(texts, users))
 
     def probabilities(self, texts: Texts) -> Array:
         return self.calibrated(self.scores(texts))

@@ -116,10 +116,20 @@ def read_folder(folder: Path) -> dict[str, Any]:
             return node
         if "$file" in node:
             return _verified(folder, node["$file"]).read_bytes()
-        node = arrays[node["$array"]] if "$array" in node else {key: join(value) for key, value in node.items()}
-        return node["$int8"] * node["$scale"].astype(np.float32) if isinstance(node, dict) and "$int8" in node else node
+        return arrays[node["$array"]] if "$array" in node else {key: join(value) for key, value in node.items()}
 
-    return join(manifest)
+    return dequantised(join(manifest))
+
+
+def dequantised(node: Any) -> Any:
+    """A copy of a state, with each array that was stored as bytes and scales multiplied out."""
+    if isinstance(node, list) and node and isinstance(node[0], dict):
+        return list(map(dequantised, node))
+    if isinstance(node, dict) and "$int8" in node:
+        if node["$scale"].ndim != node["$int8"].ndim or node["$scale"].shape[0] not in (1, len(node["$int8"])):
+            raise ValueError("an array and its scales differ in shape")
+        return node["$int8"] * node["$scale"][..., :1].astype(np.float32)
+    return {key: dequantised(value) for key, value in node.items()} if isinstance(node, dict) else node
 
 
 def _verified(folder: Path, name: str) -> Path:

@@ -15,6 +15,7 @@ from gramnet.config.sections import Config
 from gramnet.errors import InputError, listing, suggest
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any] | Config | None
+Overrides = Iterable[str] | Mapping[str, Any]  # "key=value" words, or values by key
 S = TypeVar("S", bound=BaseModel)
 
 
@@ -42,12 +43,12 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(?:~|null|
 
 
 def load_config(
-    config: ConfigLike = None, overrides: Iterable[str] = (), *, data: Any = None, model: str | None = None
+    config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, model: str | None = None
 ) -> Config:
     """`config` with its data source and model replaced where given, and then each `key=value` applied."""
     place = "the config"
     if isinstance(config, str | os.PathLike):
-        place, config = os.fspath(config), _read(Path(config))
+        place, config = os.fspath(config), read_yaml(Path(config))
     tree = _plain(config or {})
     if not isinstance(tree, dict):
         raise InputError(f"A config is a path, a dict or a Config, not {type(config).__name__}.")
@@ -58,11 +59,9 @@ def load_config(
         _assign(tree, "data.source", data)
     if model is not None:
         _assign(tree, "model.name", model)
-    for override in overrides:
-        key, equals, value = override.partition("=")
-        if not equals:
-            raise InputError(f"'{override}' is not a setting. Write key=value, such as training.epochs=3.")
-        _assign(tree, key.strip(), _scalar(value))
+    words = [overrides] if isinstance(overrides, str) else overrides
+    for key, value in words.items() if isinstance(words, Mapping) else map(_setting, words):
+        _assign(tree, key, _plain(value, key.rpartition(".")[2]))
     return validate(Config, tree, place)
 
 
@@ -77,7 +76,7 @@ def validate(kind: type[S], values: Any, place: str) -> S:
         raise InputError(f"In {place}: {_explain(kind, error.errors()[0])}") from None
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"{path}: no such file. Give a YAML config, or pass data with --data.")
     if path.stat().st_size > limits.CONFIG_BYTES:
@@ -101,6 +100,13 @@ def _plain(value: Any, key: str = "") -> Any:
     if isinstance(value, Mapping):
         return {name: _plain(item, name) for name, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _setting(word: str) -> tuple[str, Any]:
+    key, equals, value = word.partition("=")
+    if not equals:
+        raise InputError(f"'{word}' is not a setting. Write key=value, such as training.epochs=3.")
+    return key.strip(), _scalar(value)
 
 
 def _scalar(text: str) -> Any:

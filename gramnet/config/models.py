@@ -92,6 +92,12 @@ class WordNetwork(Network, Tokenizing):
     vector_words: Annotated[int, Field(ge=0, le=10_000_000)] = 100_000
     tuning: Literal["tuned", "frozen", "both"] = "tuned"
 
+    @model_validator(mode="after")
+    def _something_to_freeze(self) -> Self:
+        if self.tuning != "tuned" and not self.vectors:
+            raise ValueError(f"tuning '{self.tuning}' keeps pretrained vectors fixed; give them with model.vectors=FILE")
+        return self
+
 
 class WordCnn(WordNetwork):
     name: Literal["word_cnn"] = "word_cnn"
@@ -123,8 +129,10 @@ class CharCnn(Network):
     effort: ClassVar[float] = 1900
 
     name: Literal["char_cnn"] = "char_cnn"
-    alphabet: Annotated[str, Field(min_length=1, max_length=65_536)] = ALPHABET
     lowercase: bool = True
+    alphabet: Annotated[str, Field(min_length=1, max_length=65_536)] = Field(
+        default_factory=lambda known: ALPHABET + ("" if known.get("lowercase") else string.ascii_uppercase)
+    )
     length: Annotated[int, Field(ge=1, le=100_000)] = 1014
     reverse: bool = False
     filters: Size = 1000

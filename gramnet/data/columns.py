@@ -15,7 +15,7 @@ from gramnet.data.hashing import hash_words
 from gramnet.data.kernels import Array
 from gramnet.data.table import Table, cell_text, matches
 from gramnet.data.textfile import TextFile
-from gramnet.data.texts import Texts
+from gramnet.data.texts import Texts, as_strings
 from gramnet.errors import InputError, listing
 
 Label = str | tuple[str, ...] | None  # one class, any number of classes, or not labelled
@@ -40,6 +40,14 @@ def texts_of(table: Table, data: Data) -> Texts:
     # A line break reads the same whichever system saved the file.
     joined = [(text.replace("\r\n", "\n") if "\r" in text else text).strip() for text in joined]
     return Texts.of(joined, users, table.place)
+
+
+def user_texts(texts: Any, users: Any) -> Texts:
+    """Texts from a program, in any kind of sequence, with their users if it has them."""
+    strings, ids = as_strings(texts), None if users is None else hash_ids(as_strings(users))
+    if ids is not None and len(ids) != len(strings):
+        raise InputError(f"There are {len(strings):,} texts and {len(ids):,} users. Give one user, or None, for each.")
+    return Texts.of(strings, ids)
 
 
 def hash_ids(values: Sequence[Any]) -> Array:

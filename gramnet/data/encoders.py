@@ -78,6 +78,11 @@ def count_words(tokenizer: Tokenizer, texts: Texts) -> tuple[list[str], Array]:
     return [words[i] for i in order.tolist()], counts[order]
 
 
+def frequent_words(settings: WordNetwork, texts: Texts) -> list[str]:
+    words, counts = count_words(Tokenizer(settings), texts)
+    return words[: min(int((counts >= settings.min_count).sum()), settings.max_words)]
+
+
 class PieceEncoder:
     """A hub model's own tokenizer, so that its token table lines up."""
 

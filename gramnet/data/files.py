@@ -42,11 +42,12 @@ def arrow_tables(batches: Iterable[Any], origin: str, kind: str = "") -> Iterato
     for whole in batches:
         metadata = json.loads((whole.schema.metadata or {}).get(b"huggingface", "{}"))
         features = metadata.get("info", {}).get("features", {})
+        types = {column.name: column.type for column in whole.schema if "ClassLabel" not in str(features.get(column.name))}
         step = max(min(TABLE_ROWS, len(whole) * TABLE_BYTES // max(whole.nbytes, 1)), 1)
         for batch in (whole.slice(start, step) for start in range(0, max(len(whole), 1), step)):
             header = batch.schema.names
             columns = [_named(column.to_pylist(), features.get(name)) for name, column in zip(header, batch.columns, strict=True)]
-            yield Table(origin, header, list(columns), range(done + 1, done + len(batch) + 1), "row", kind)
+            yield Table(origin, header, list(columns), range(done + 1, done + len(batch) + 1), "row", kind, types)
             done += len(batch)
 
 

@@ -1,12 +1,16 @@
 """Rows of different lengths in one flat array, in memory or mapped from disk."""
 
+import io
 import mmap
+import os
+import pickle
 import tempfile
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,12 +20,26 @@ from gramnet.data.kernels import Array, kernel, offsets_of
 IN_MEMORY_BYTES = 128 << 20
 
 
+class _Mapping(mmap.mmap):
+    """A mapped file that stays open, so that worker processes can map it too."""
+
+    descriptor: int
+
+    @classmethod
+    def of(cls, descriptor: int) -> "_Mapping":
+        # Copy-on-write makes its arrays writable, so that kernels need no second, read-only compilation.
+        mapping = cls(descriptor, 0, access=mmap.ACCESS_COPY)
+        mapping.descriptor = descriptor
+        weakref.finalize(mapping, os.close, descriptor)
+        return mapping
+
+
 @dataclass(frozen=True)
 class Ragged:
     values: Array
     starts: Array  # [rows]
     ends: Array  # [rows]
-    mapping: mmap.mmap | None = None
+    mapping: "_Mapping | None" = None
 
     @classmethod
     def of(cls, values: Array, offsets: Array) -> "Ragged":
@@ -29,8 +47,7 @@ class Ragged:
 
     @classmethod
     def mapped(cls, file: IO[bytes], dtype: DTypeLike, offsets: Array) -> "Ragged":
-        # Copy-on-write makes the array writable, so that kernels need no second, read-only compilation.
-        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        mapping = _Mapping.of(os.dup(file.fileno()))
         return cls(np.frombuffer(mapping, dtype), offsets[:-1], offsets[1:], mapping)
 
     def __len__(self) -> int:
@@ -67,6 +84,27 @@ class Ragged:
         """Hand mapped pages back to the system's file cache, so that resident memory stays flat."""
         if self.mapping is not None and hasattr(mmap, "MADV_DONTNEED"):
             self.mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def pickled(value: Any) -> tuple[bytes, list[int]]:
+    """For a child process: the value with its mapped arrays left on disk, and the open files that it must inherit."""
+    descriptors: list[int] = []
+
+    class Pickler(pickle.Pickler):
+        def reducer_override(self, item: Any) -> Any:
+            if isinstance(item, _Mapping):
+                descriptors.append(item.descriptor)
+                return _Mapping.of, (item.descriptor,)
+            if isinstance(item, Ragged) and item.mapping is not None:
+                return _remapped, (item.mapping, item.values.dtype, item.starts, item.ends)
+            return NotImplemented
+
+    Pickler(buffer := io.BytesIO()).dump(value)
+    return buffer.getvalue(), descriptors
+
+
+def _remapped(mapping: _Mapping, dtype: DTypeLike, starts: Array, ends: Array) -> Ragged:
+    return Ragged(np.frombuffer(mapping, dtype), starts, ends, mapping)
 
 
 class Spool:

@@ -1,7 +1,7 @@
 """A run of rows from any source, before any column has a meaning."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
@@ -19,6 +19,7 @@ class Table:
     positions: Sequence[int]  # each row's number in its origin
     unit: str = "line"
     format: str = ""
+    types: dict[str, Any] = field(default_factory=dict)  # the Arrow types of columns that had them
 
     def __len__(self) -> int:
         return len(self.positions)

@@ -22,6 +22,7 @@ class Progress:
 
     def __init__(self) -> None:
         self.notes: list[str] = []
+        self.run: Path | None = None  # the folder, once training has begun in it
 
     def note(self, message: str) -> None:
         if message not in self.notes:

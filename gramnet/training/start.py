@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from gramnet.config.models import CharCnn
-from gramnet.data.encoders import FIRST_WORD, CharEncoder, Encoder, PieceEncoder, WordEncoder, count_words
+from gramnet.data.encoders import FIRST_WORD, CharEncoder, Encoder, PieceEncoder, WordEncoder, count_words, frequent_words
 from gramnet.data.kernels import Array
 from gramnet.data.texts import Texts
 from gramnet.data.tokenizer import Tokenizer
@@ -32,12 +32,12 @@ def start_network(settings: Any, texts: Texts, labels: list[str], job: Job) -> t
     elif old:
         encoder = old.encoder
         if isinstance(encoder, WordEncoder):
-            encoder = WordEncoder(settings, list(dict.fromkeys([*encoder.words, *_frequent(settings, texts)])))
+            encoder = WordEncoder(settings, list(dict.fromkeys([*encoder.words, *frequent_words(settings, texts)])))
     elif settings.vectors:
         encoder, rows, table = _pretrained(settings, texts, job)
         settings = settings.model_copy(update={"dim": table.shape[1]})
     else:
-        encoder = WordEncoder(settings, _frequent(settings, texts))
+        encoder = WordEncoder(settings, frequent_words(settings, texts))
     _check_coverage(settings, encoder, texts)
     outline(settings, encoder.size, len(labels))
     torch.default_generator.manual_seed(job.training.seed)
@@ -50,11 +50,6 @@ def start_network(settings: Any, texts: Texts, labels: list[str], job: Job) -> t
             place = [labels.index(label) for label in job.start_labels] if is_output else slice(len(old.weights[name]))
             weights[place] = torch.from_numpy(old.weights[name])
     return settings, encoder, network
-
-
-def _frequent(settings: Any, texts: Texts) -> list[str]:
-    words, counts = count_words(Tokenizer(settings), texts)
-    return words[: min(int((counts >= settings.min_count).sum()), settings.max_words)]
 
 
 def _pretrained(settings: Any, texts: Texts, job: Job) -> tuple[Encoder, Array, Array]:

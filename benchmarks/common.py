@@ -1,0 +1,66 @@
+"""What the benchmarks share."""
+
+import argparse
+import gzip
+import json
+import multiprocessing
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from gramnet.config import load_config
+from gramnet.training.job import Progress
+from gramnet.training.run import Plan, prepare
+
+CONFIGS = Path(__file__).parent.parent / "configs"
+
+
+def arguments(description: str | None, sets: str = "") -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="a folder of data sets, each a folder with train.jsonl.gz and test.jsonl.gz")
+    if sets:
+        parser.add_argument("--sets", default=sets, type=lambda names: names.split(","))
+    return parser
+
+
+def read(folder: Path, split: str) -> tuple[list[str], list[str]]:
+    with gzip.open(folder / f"{split}.jsonl.gz", "rt", encoding="utf-8") as file:
+        rows = [json.loads(line) for line in file]
+    return [row["text"] for row in rows], [row["label"] for row in rows]
+
+
+def plan_of(config: str, data: Any, *overrides: str) -> Plan:
+    """A shipped config, ready to train."""
+    return prepare(load_config(CONFIGS / f"{config}.yaml", overrides, data=data), Progress())
+
+
+def best_seconds(action: Callable[[], object], repeats: int = 3) -> float:
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def in_own_process(function: Callable[..., Any], *values: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *values).result()
+
+
+def print_header(*names: str) -> None:
+    print()
+    print_row(names)
+    print_row(["---"] * len(names))
+
+
+def print_row(cells: Iterable[object]) -> None:
+    """A row of a Markdown table."""
+    shown = (f"{cell:,.0f}" if isinstance(cell, float) else str(cell) for cell in cells)
+    print(f"| {' | '.join(shown)} |", flush=True)
+
+
+def accuracy(predicted: Sequence[Any], labels: Sequence[Any]) -> float:
+    return sum(a == b for a, b in zip(predicted, labels, strict=True)) / len(labels)

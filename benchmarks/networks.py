@@ -1,0 +1,125 @@
+"""Training speed of each network through gramnet's own loop, beside the textbook and tuned baselines.
+
+Textbook: shuffled batches padded to their longest text (1,014 for characters), dense Adam, fp32.
+Tuned: that, with length buckets, fused Adam, and bf16 where the hardware has it.
+All three see the same rows, vocabulary and batch size. Each has a warm-up, and then trains on a whole epoch of a sample.
+"""
+
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from benchmarks.common import arguments, best_seconds, plan_of, print_header, print_row
+from benchmarks.textbook import TEXTBOOK
+from gramnet.classifier import Classifier
+from gramnet.data.batches import training_batches
+from gramnet.data.cache import encode_all
+from gramnet.data.ragged import Ragged
+from gramnet.data.texts import Texts
+from gramnet.models.network import NetworkModel
+from gramnet.training.board import Board
+from gramnet.training.job import Job, Progress
+from gramnet.training.learner import Lesson
+from gramnet.training.networks import contained, run_lesson
+from gramnet.training.start import start_network
+from gramnet.training.step import uses_bf16
+
+# Batches timed on a CPU for textbook, tuned and gramnet: a few seconds of each. A GPU runs many more.
+CASES = {
+    ("word_cnn", "ag_news_half"): (30, 100, 300),
+    ("word_cnn", "imdb"): (12, 40, 150),
+    ("lstm", "ag_news_half"): (15, 60, 60),
+    ("lstm", "imdb"): (5, 20, 20),
+    ("char_cnn", "ag_news_half"): (1, 2, 8),
+}
+
+
+class Clock(Progress):
+    """Times the last epoch, from the report that ends the one before it."""
+
+    def __init__(self, rows: int) -> None:
+        super().__init__()
+        self.rows, self.ends = rows, dict[int, float]()
+
+    def update(self, stage: str, done: int, total: int, status: str = "") -> None:
+        if done % self.rows == 0:
+            self.ends[done] = time.perf_counter()
+
+    def rate(self) -> float:
+        *_, before, last = self.ends.values()
+        return self.rows / (last - before)
+
+
+def baseline(network: torch.nn.Module, ids: Ragged, targets: np.ndarray, size: int, tuned: bool, device: torch.device) -> float:
+    optimizer = torch.optim.Adam(network.to(device).parameters(), fused=tuned or None)
+    shuffled = np.random.default_rng(0).permutation(len(ids)).reshape(-1, size)
+    plan = training_batches(ids.lengths, size, 0, 0) if tuned else list(shuffled)
+    batches = [(torch.from_numpy(ids.take(b).padded(ids.lengths[b].max())), torch.from_numpy(targets[b]).long()) for b in plan]
+
+    def epoch(part: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
+        for x, y in part:
+            with torch.autocast(device.type, torch.bfloat16, enabled=tuned and uses_bf16("auto", device)):
+                loss = F.cross_entropy(network(x.to(device, non_blocking=True)), y.to(device, non_blocking=True))
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        loss.item()
+
+    epoch(batches if len(batches) > 2 else [(x[:8], y[:8]) for x, y in batches])
+    return len(ids) / best_seconds(lambda: epoch(batches), 1)
+
+
+def main() -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--models", default="word_cnn,lstm,char_cnn")
+    options = parser.parse_args()
+    device, predictions = torch.device(options.device), []
+    print_header("training, texts/s", "data", "textbook", "tuned", "gramnet", "x textbook", "x tuned")
+    for (name, data), counts in CASES.items():
+        if name not in options.models.split(","):
+            continue
+        plan = plan_of(name, options.data / data, f"training.device={device.type}")
+        train, size, classes = plan.splits.train, plan.config.training.batch_size or 0, len(plan.splits.labels)
+        job = Job(plan.config.training)
+        settings, encoder, network = start_network(plan.config.model, train.texts, plan.splits.labels, job)
+        ids, order = encode_all(encoder, settings, train.texts), np.random.default_rng(0).permutation(len(train))
+        counts = counts if device.type == "cpu" else ((60, 60, 300) if name == "char_cnn" else (300, 300, 1000))
+        samples = [order[: min(count, len(order) // size) * size] for count in counts]
+        rates = [
+            baseline(TEXTBOOK[name](settings, encoder.size, classes), ids.take(rows), train.targets[rows], size, tuned, device)
+            for rows, tuned in zip(samples, (False, True), strict=False)
+        ]
+        rows, clock, epochs = samples[2], Clock(len(samples[2])), 2 if device.type == "cpu" else 3
+        sample, none = ids.take(rows), slice(0)
+        lesson = Lesson("train", lambda _, s=sample: s, train.take(rows), ids.take(none), train.take(none), encoder.limit, classes, epochs)
+        with tempfile.TemporaryDirectory() as logs, closing(Board(Path(logs))) as board, contained(device):
+            learner = run_lesson(network, lesson, replace(job, progress=clock, board=board), device)
+        print_row([f"`{name}`", data, *rates, clock.rate(), *(f"{clock.rate() / rate:.2f}" for rate in rates)])
+        if name == "char_cnn":
+            weights = {key: value.numpy() for key, value in learner.best.items()}
+            predictions.append((Classifier(NetworkModel(settings, encoder, weights, classes, device.type), plan.splits.labels), plan))
+    for classifier, plan in predictions:
+        print_prediction(classifier, list(plan.splits.whole("test").texts), device)
+
+
+def print_prediction(classifier: Classifier, texts: list[str], device: torch.device) -> None:
+    model, count = classifier.model, 128 if device.type == "cpu" else 4096
+    assert isinstance(model, NetworkModel)
+    textbook = TEXTBOOK["char_cnn"](model.settings, model.encoder.size, model.classes).to(device).eval()
+    ids = encode_all(model.encoder, model.settings, Texts.of(texts[:count])).padded(model.encoder.limit)
+    with torch.no_grad():
+        plain = count / best_seconds(lambda: [textbook(x.to(device)).cpu() for x in torch.from_numpy(ids).split(64)], 2)
+    ours = len(texts[: 4 * count]) / best_seconds(lambda: classifier.predict_proba(texts[: 4 * count]), 2)
+    print_header("prediction, texts/s", "textbook", "gramnet", "x textbook")
+    print_row(["`char_cnn`", plain, ours, f"{ours / plain:.2f}"])
+
+
+if __name__ == "__main__":
+    main()

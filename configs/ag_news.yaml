@@ -1,0 +1,2 @@
+# The default blend on AG News.
+data: {source: ag_news}

@@ -1,0 +1,2 @@
+# The default blend on DBpedia.
+data: {source: dbpedia}

@@ -1,0 +1,3 @@
+# NBSVM over word 1-2-grams.
+data: {source: ag_news}
+model: {name: linear}

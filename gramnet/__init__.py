@@ -1,0 +1,38 @@
+"""Fast text classification. Each name is imported when first used, so that `import gramnet` costs nothing."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gramnet.classifier import Classifier, load
+    from gramnet.config import Config
+    from gramnet.data.vectorizer import NgramVectorizer
+    from gramnet.errors import InputError, TrainingError
+    from gramnet.estimator import TextClassifier
+    from gramnet.evaluation.evaluate import evaluate
+    from gramnet.training.run import train
+
+__version__ = "0.1.0"
+__all__ = ["Classifier", "Config", "InputError", "NgramVectorizer", "TextClassifier", "TrainingError", "evaluate", "load", "train"]
+
+_HOMES = {
+    "Classifier": "classifier",
+    "Config": "config",
+    "InputError": "errors",
+    "NgramVectorizer": "data.vectorizer",
+    "TextClassifier": "estimator",
+    "TrainingError": "errors",
+    "evaluate": "evaluation.evaluate",
+    "load": "classifier",
+    "train": "training.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gramnet' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"gramnet.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from gramnet.cli import main
+
+raise SystemExit(main())

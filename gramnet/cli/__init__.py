@@ -1,0 +1,39 @@
+"""The command line: parsing and printing, and nothing else. A command's module is imported only when it runs."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from gramnet.cli.arguments import parse
+from gramnet.errors import InputError, TrainingError
+from gramnet.printable import printable
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Exits with 2 for bad input, 1 for a run or a write that failed, and 130 when stopped."""
+    arguments = parse(sys.argv[1:] if argv is None else list(argv))
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        importlib.import_module(f"{__name__}.{arguments.command}").run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as in `gramnet predict ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, FileNotFoundError, PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
+        return _fail(str(error), 2)
+    except (TrainingError, OSError) as error:
+        return _fail(str(error), 1)
+    except MemoryError:
+        return _fail("This machine ran out of memory. Lower the model's sizes, or set data.max_rows.", 1)
+    except KeyboardInterrupt as stop:
+        print(f"Stopped. {stop}".strip(), file=sys.stderr)
+        return 130
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 0
+
+
+def _fail(message: str, code: int) -> int:
+    print(f"Error: {printable(message)}", file=sys.stderr)
+    return code

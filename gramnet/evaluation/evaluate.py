@@ -1,0 +1,163 @@
+"""Scoring a classifier on labelled rows, as a stream."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gramnet.classifier import Classifier, load
+from gramnet.config import Data
+from gramnet.data.columns import labels_of, texts_of
+from gramnet.data.hashing import copy_keys
+from gramnet.data.kernels import Array
+from gramnet.data.labels import LabelIndex, indicators
+from gramnet.data.rows import Rows
+from gramnet.data.sources import open_source
+from gramnet.data.stored import StoredTest
+from gramnet.data.table import Note
+from gramnet.data.texts import Texts
+from gramnet.errors import InputError, listing
+from gramnet.evaluation.metrics import Evaluation, Mistake, Scorecard
+from gramnet.evaluation.predictions import data_settings
+from gramnet.evaluation.published import published_errors
+from gramnet.models.blend import leaf_models
+from gramnet.models.network import NetworkModel
+
+MISTAKES = 20
+BATCH_BYTES = 4 << 20
+
+
+def evaluate(classifier: Classifier | str | Path, source: Any = None, overrides: Iterable[str] = ()) -> Evaluation:
+    """Score a classifier on a source's test split, on all of a source that has none, or on its run's own test rows.
+
+    `overrides` are `data.key=value` settings, for a source that is laid out unlike the training data.
+    """
+    return assess(classifier if isinstance(classifier, Classifier) else load(classifier), source, overrides).result()
+
+
+def assess(classifier: Classifier, source: Any = None, overrides: Iterable[str] = ()) -> "Assessment":
+    stored = StoredTest(classifier.run) if classifier.run else None
+    data = data_settings(classifier, source, overrides)
+    assessment = Assessment(classifier, stored.seen_keys() if stored else None)
+    if data.source is not None:
+        batches = _read(data, classifier, assessment)
+    elif stored and stored.exists():
+        test = stored.read()
+        assessment.labels, assessment.benchmark, batches = test.labels, test.benchmark, test.batches(BATCH_BYTES)
+    else:
+        raise InputError("This model has no test split of its own. Give labelled rows to score it on, with --data FILE.")
+    for rows in batches:
+        assessment.add(rows)
+    return assessment
+
+
+@dataclass
+class Assessment:
+    classifier: Classifier
+    seen: Array | None = None  # the sorted copy keys of the rows that the classifier was fitted on
+    labels: list[str] = field(default_factory=list)  # the classifier's, then any others that the rows have
+    benchmark: str | None = None
+    notes: list[str] = field(default_factory=list)
+    mistakes: list[Mistake] = field(default_factory=list)
+    unlabelled: int = 0
+    truncated: int = 0
+
+    def __post_init__(self) -> None:
+        self.labels = self.labels or list(self.classifier.labels)
+        self.card = Scorecard(len(self.classifier.labels))
+        self.answered, self.fresh = np.zeros(2, np.int64), np.zeros(2, np.int64)  # rows, and the right ones
+
+    def add(self, rows: Rows, probabilities: Array | None = None) -> Array:
+        """Returns which rows were predicted rightly."""
+        if probabilities is None:
+            probabilities = self.classifier.probabilities(rows.texts)
+        chosen, confidence = self.classifier.decide(probabilities)
+        right = self.card.add(rows.targets, probabilities, chosen, confidence)
+        answers = self.classifier.answers(confidence)
+        self.answered += answers.sum(), right[answers].sum()
+        if self.seen is not None and len(self.seen):
+            keys = copy_keys(rows.texts)
+            fresh = self.seen.take(np.searchsorted(self.seen, keys), mode="clip") != keys
+            self.fresh += fresh.sum(), right[fresh].sum()
+        self.truncated += _truncated(self.classifier, rows.texts)
+        wrong = np.flatnonzero(~right)
+        for row in wrong[np.argsort(-confidence[wrong], kind="stable")[:MISTAKES]].tolist():
+            names = self._spelled(rows.targets[row]), self._spelled(chosen[row])
+            self.mistakes.append(Mistake(rows.texts[row], *names, float(confidence[row])))
+        self.mistakes = sorted(self.mistakes, key=lambda mistake: -mistake.confidence)[:MISTAKES]
+        return right
+
+    def result(self) -> Evaluation:
+        counts = self.card.counts
+        if not counts.rows:
+            raise InputError(f"There are no labelled rows to score ({self.unlabelled:,} have no label). Check data.label.")
+        known, true = len(self.classifier.labels), counts.table[2]
+        unknown = [label for label, rows in zip(self.labels[known:], true[known:], strict=False) if rows]
+        notes = list(dict.fromkeys(self.notes))
+        if unknown:
+            notes.append(f"The model never saw {listing(unknown)} in training. Rows with such a label count as wrong.")
+        if self.unlabelled:
+            notes.append(f"{self.unlabelled:,} rows have no label, and are not scored.")
+        if self.truncated:
+            notes.append(f"{self.truncated:,} texts are longer than the network reads, and it saw only their start.")
+        if np.count_nonzero(counts.table[1]) == 1 < np.count_nonzero(true):
+            notes.append(
+                f"The model predicts {listing([self.labels[counts.table[1].argmax()]])} for every row, so it has learned "
+                "nothing of use. Try more epochs, another learning rate, or training.class_weights=balanced."
+            )
+        more: dict[str, Any] = {}
+        if self.classifier.abstain_below is not None:
+            rows, right = self.answered.tolist()
+            more |= {"coverage": rows / counts.rows, "precision": right / rows if rows else None}
+        if self.seen is not None:
+            rows, right = self.fresh.tolist()
+            more |= {"overlap": counts.rows - rows, "accuracy_without_overlap": right / rows if rows else None}
+        return self.card.summary(
+            self.labels[: len(true)],
+            unlabelled=self.unlabelled,
+            truncated=self.truncated,
+            unknown_labels=unknown,
+            published=published_errors(self.benchmark, counts.rows),
+            notes=notes,
+            **more,
+        )
+
+    def _spelled(self, target: Array) -> str:
+        return self.labels[target] if target.ndim == 0 else json.dumps([self.labels[i] for i in np.flatnonzero(target)], ensure_ascii=False)
+
+
+def _read(data: Data, classifier: Classifier, assessment: Assessment) -> Iterator[Rows]:
+    note: Note = assessment.notes.append
+    source = open_source(data, note).for_testing()
+    if len(source.splits) > 1:
+        note(f"{source.name} has no test split, so all of its rows are scored.")
+    index = LabelIndex(data.similar_labels, classifier.labels)
+    assessment.labels, assessment.benchmark = index.names, source.name
+    for table in source.tables():
+        texts = texts_of(table, source.data)
+        numbers, counts = index.encode(labels_of(table, source.data), table)
+        if not classifier.multilabel and counts.max(initial=0) > 1:
+            raise InputError(f"{table.place(int(counts.argmax()))} has several labels, but this model predicts one for each text.")
+        labelled = counts >= (0 if classifier.multilabel else 1)
+        assessment.unlabelled += int((~labelled).sum())
+        if labelled.any():
+            targets = indicators(numbers, counts[labelled], len(index.names)) if classifier.multilabel else numbers
+            yield Rows(texts if labelled.all() else texts.take(labelled), targets)
+    if not classifier.multilabel and assessment.card.counts.rows and not assessment.card.counts.table[2, : len(classifier.labels)].any():
+        note(f"None of these labels is one of the model's: {listing(classifier.labels)}. For class numbers, set data.classes.")
+
+
+def _truncated(classifier: Classifier, texts: Texts) -> int:
+    """How many texts some network does not read to the end."""
+    cut = np.zeros(len(texts), bool)
+    for model in leaf_models(classifier.model):
+        if isinstance(model, NetworkModel):
+            encoder = model.encoder
+            long = np.flatnonzero(texts.utf8.lengths > encoder.limit)  # an id takes at least a byte
+            if len(long):
+                lengths = texts.take(long).map(lambda chunk: encoder.whole(chunk).lengths, keep=False)  # noqa: B023
+                cut[long] |= np.concatenate(list(lengths)) > encoder.limit
+    return int(cut.sum())

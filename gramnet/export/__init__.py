@@ -1,0 +1,1 @@
+"""Writing a folder that predicts without torch: ONNX graphs for the networks, and compression to a size."""

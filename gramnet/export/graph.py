@@ -1,0 +1,60 @@
+"""Tracing a network to ONNX. The graph points into the folder's safetensors file, so the weights stand there once."""
+
+import io
+import json
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+
+from gramnet.errors import require
+from gramnet.folder import Graph
+from gramnet.models.network import NetworkModel
+from gramnet.models.runtime import load_network
+
+OPSET = 18
+
+
+def trace(model: NetworkModel, path: str, saved: dict[str, Any]) -> Graph:
+    """`saved` holds the weights as they will be written under `path`: arrays, or int8 arrays with their scales.
+
+    The graph takes `ids`, [batch, length] int64 padded on the right with 0, and gives `scores`, [batch, classes].
+    """
+    onnx = require("onnx", "onnx")
+    network = load_network(model.settings, model.weights, model.encoder.size, model.classes)
+    example = torch.ones(2, min(model.encoder.limit, 7), dtype=torch.int64)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        # The tracer keeps every length free. The newer exporter fixes an LSTM's length on its second use in a process.
+        torch.onnx.export(
+            network, (example,), traced := io.BytesIO(), input_names=["ids"], output_names=["scores"],  # type: ignore[arg-type]
+            dynamic_axes={"ids": {0: "batch", 1: "length"}, "scores": {0: "batch"}}, opset_version=OPSET, dynamo=False,
+            export_params=False, do_constant_folding=False,
+        )  # fmt: skip
+
+    def build(file: str, content: bytes) -> bytes:
+        proto = onnx.load_from_string(traced.getvalue())
+        graph, start = proto.graph, 8 + int.from_bytes(content[:8], "little")
+        places = json.loads(content[8:start])
+
+        def point(name: str, array: Any) -> str:
+            begin, end = places[f"{path}/{name}"]["data_offsets"]
+            kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+            tensor = graph.initializer.add(name=name, dims=array.shape, data_type=kind, data_location=onnx.TensorProto.EXTERNAL)
+            for key, value in (("location", file), ("offset", start + begin), ("length", end - begin)):
+                tensor.external_data.add(key=key, value=str(value))
+            return name
+
+        for name in [each.name for each in graph.input[1:]]:  # every weight was traced as an input
+            if isinstance(weights := saved[name], np.ndarray):
+                point(name, weights)
+                continue
+            parts = [point(f"{name}/{part}", array) for part, array in weights.items()]
+            casts = [onnx.helper.make_node("Cast", [part], [f"{part}/float"], to=onnx.TensorProto.FLOAT) for part in parts]
+            for node in reversed([*casts, onnx.helper.make_node("Mul", [f"{part}/float" for part in parts], [name])]):
+                graph.node.insert(0, node)
+        del graph.input[1:]
+        return proto.SerializeToString()
+
+    return Graph(model.settings.name, build)

@@ -1,0 +1,201 @@
+"""A whole run: from a config to a folder with the model, its metrics and its logs."""
+
+import json
+import os
+import time
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from gramnet.classifier import Classifier, load
+from gramnet.config import Config, ConfigLike, Data, load_config
+from gramnet.config.loading import Overrides
+from gramnet.config.models import Blend, Network, leaves
+from gramnet.data.hub import BENCHMARKS
+from gramnet.data.rows import read_corpus
+from gramnet.data.sources import open_source
+from gramnet.data.splits import Splits, split_corpus
+from gramnet.data.stored import StoredTest, TestRows
+from gramnet.errors import InputError
+from gramnet.evaluation.evaluate import Assessment, evaluate
+from gramnet.evaluation.metrics import Evaluation
+from gramnet.folder import write_text
+from gramnet.training.board import Board
+from gramnet.training.fit import fit_classifier
+from gramnet.training.job import Job, LoggedProgress, Progress
+from gramnet.training.launch import launch
+from gramnet.training.run_folder import RunFolder, default_folder
+from gramnet.training.world import World, joined, launched_world
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run that is ready to start."""
+
+    config: Config
+    splits: Splits
+    start: Classifier | None = None
+
+    def job(self, progress: Progress, **more: Any) -> Job:
+        start = {"start": self.start.model, "start_labels": tuple(self.start.labels)} if self.start else {}
+        return Job(self.config.training, progress, cache=self.config.data.cache, **start, **more)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    classifier: Classifier
+    test: Evaluation | None
+    metrics: dict[str, Any]
+    validation_right: Any  # [validation rows] which were predicted rightly, before any refit
+
+
+def train(
+    config: ConfigLike = None,
+    overrides: Overrides = (),
+    *,
+    data: Any = None,
+    model: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+) -> Classifier:
+    """Train as `gramnet train` does, and return the saved classifier. Its `run` is the folder.
+
+    `config` is a path, a dict or a Config. `data` is a source, or a pandas, Polars or `datasets` table.
+    """
+    settings = request(config, overrides, data, model, out, resume)
+    return run(settings, out, resume, overwrite, LoggedProgress()).classifier
+
+
+def request(config: ConfigLike, overrides: Overrides, data: Any, model: str | None, out: Any, resume: bool) -> Config:
+    """The config that was asked for. A resumed run that names none takes its own."""
+    if resume and out is None:
+        raise InputError("--resume needs the run to go on with. Name it with --out RUN.")
+    if resume and config is None and (saved := RunFolder(Path(out)).config).exists():
+        config = saved
+    return load_config(config, overrides, data=data, model=model)
+
+
+def run(config: Config, out: Any, resume: bool, overwrite: bool, progress: Progress, plan: Plan | None = None) -> Outcome:
+    if resume and overwrite:
+        raise InputError("--resume goes on with a run and --overwrite replaces it. Pass one of them.")
+    world = launched_world(config.training) or World()
+    several = world.size == 1 and config.training.devices * config.training.nodes > 1
+    if several and config.training.nodes > 1 and out is None:
+        raise InputError("With training.nodes above 1, give --out a folder that every machine can reach.")
+    if several and int(os.environ.get("NODE_RANK", 0)) and config.training.nodes > 1:  # the first machine owns the folder
+        return _spread(plan or prepare(config, progress), Path(out), progress)
+    with joined(world, config.training):
+        if out is not None:
+            world.first(lambda: RunFolder(Path(out)).check_free(resume, overwrite))
+        plan = plan or prepare(config, progress)
+        folder = RunFolder(Path(world.first(lambda: out or default_folder(config))))
+        try:
+            world.first(lambda: folder.claim(resume, overwrite))
+            if note := world.first(lambda: folder.begin(plan.config, plan.splits.fingerprint(), resume)):
+                progress.note(note)
+            progress.run = folder.path
+            return _spread(plan, folder.path, progress) if several else execute(plan, folder.path, progress, world)
+        except InputError:
+            if world.writes and folder.lock.is_locked and not resume:
+                folder.abandon()
+            raise
+        finally:
+            folder.lock.release()
+
+
+def prepare(config: Config, progress: Progress) -> Plan:
+    """Read and split the data, and settle every `auto` that depends on it."""
+    start = _starting_point(config)
+    if start:
+        config = config.model_copy(update={"model": start.model.settings})
+    source = open_source(config.data, progress.note)
+    data = source.data
+    if isinstance(data.source, str) and os.path.exists(data.source):
+        data = data.model_copy(update={"source": os.path.abspath(data.source)})
+    config = config.model_copy(update={"data": data})
+    splits = split_corpus(read_corpus(source, progress.note), config, progress.note, start.labels if start else ())
+    if start and start.multilabel != splits.rows.multilabel:
+        raise InputError("training.init_from: one of the model and the new rows is multi-label, and the other is not.")
+    return resolved(Plan(config, splits, start))
+
+
+def resolved(plan: Plan) -> Plan:
+    """In a blend of several networks, or of members that differ on a refit, `auto` stays for each to settle."""
+    config = plan.config
+    members = leaves(config.model)
+    networks = [member for member in members if isinstance(member, Network)]
+    if len(networks) > 1:
+        return plan
+    training = config.training.resolved((networks or members)[0], len(plan.splits.train))
+    if len(members) > 1 and networks and not networks[0].refit:
+        training = training.model_copy(update={"refit": config.training.refit})
+    return replace(plan, config=config.model_copy(update={"training": training}))
+
+
+def execute(plan: Plan, path: Path, progress: Progress, world: World) -> Outcome:
+    """Fit, save, and then score the saved folder, so that `evaluate` is bound to give the same figures."""
+    started, splits = time.perf_counter(), plan.splits
+    with closing(Board(path if world.writes else None)) as board:
+        board.hyperparameters(plan.config.model_dump(mode="json"))
+        job = plan.job(progress, board=board, world=world, checkpoints=RunFolder(path).checkpoints)
+        fitted, probabilities = fit_classifier(plan.config, splits, job)
+        seconds = time.perf_counter() - started
+        validation = Assessment(fitted)
+        right = validation.add(splits.validation, probabilities) if len(probabilities) else None
+
+        def finish() -> tuple[Evaluation | None, dict[str, Any]]:
+            fitted.save(path / "model")
+            StoredTest(path).write(TestRows(splits.whole("test"), splits.all_labels, _whole_benchmark(plan)), splits.seen_keys())
+            saved.append(load(path, plan.config.training.device))
+            test = evaluate(saved[0]) if len(splits.members["test"]) else None
+            if test:
+                board.scalars("test", {name: getattr(test, name) for name in ("accuracy", "macro_f1", "calibration_error")}, 0)
+            shown = test or (validation.result() if right is not None else None)
+            if shown:
+                board.confusion(f"{'test' if test else 'validation'}/confusion", shown.confusion, shown.labels)
+            metrics = {
+                "rows": {name: len(members) for name, members in splits.members.items()},
+                "training_seconds": seconds,
+                "validation": None if right is None else asdict(validation.result()),
+                "test": test and asdict(test),
+                "notes": progress.notes,
+            }
+            write_text(path / "metrics.json", json.dumps(metrics, ensure_ascii=False))
+            return test, metrics
+
+        saved: list[Classifier] = []
+        test, metrics = world.first(finish)
+    return Outcome(saved[0] if saved else load(path, "cpu"), test, metrics, right)
+
+
+def _spread(plan: Plan, path: Path, progress: Progress) -> Outcome:
+    """The workers get the rows that were read here, and not the source."""
+    shared = replace(plan, config=plan.config.model_copy(update={"data": Data(cache=plan.config.data.cache)}))
+    return launch(plan.config.training, partial(execute, shared, path, Progress()), partial(execute, plan, path, progress))
+
+
+def _whole_benchmark(plan: Plan) -> str | None:
+    source = plan.config.data.source
+    benchmark = BENCHMARKS.get(source) if isinstance(source, str) else None
+    rows = sum(len(members) for name, members in plan.splits.members.items() if name != "test")
+    return source if benchmark and rows == benchmark.train_rows and not plan.config.data.folds else None
+
+
+def _starting_point(config: Config) -> Classifier | None:
+    if not config.training.init_from:
+        return None
+    start = load(config.training.init_from, "cpu")
+    saved, asked = start.model.settings, config.model
+    if not isinstance(saved, Network):
+        raise InputError(f"training.init_from continues a single network, and {config.training.init_from} is a {saved.name}. Train on the old and new rows together.")
+    if asked == Blend():  # no model was named
+        return start
+    defaults = type(asked)()
+    differing = [key for key, value in asked if value != getattr(saved, key, None) and (key == "name" or value != getattr(defaults, key))]
+    if differing:
+        key = "name" if "name" in differing else differing[0]
+        raise InputError(f"training.init_from keeps the saved model's settings, and its model.{key} is {getattr(saved, key)}, not {getattr(asked, key)}. Leave that key out.")
+    return start
