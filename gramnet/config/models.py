@@ -103,7 +103,8 @@ class WordCnn(WordNetwork):
     name: Literal["word_cnn"] = "word_cnn"
     kernel_sizes: Widths = (3, 4, 5)
     filters: Size = 100
-    hidden: Layers = (128,)
+    hidden: Layers = (256,)
+    dropout: Share = 0.25
 
 
 class Lstm(WordNetwork):
@@ -126,7 +127,7 @@ class CharCnn(Network):
     learning_rate: ClassVar[float] = 1e-3
     batch_size: ClassVar[int] = 128
     refit: ClassVar[bool] = False
-    effort: ClassVar[float] = 1900
+    effort: ClassVar[float] = 1000
 
     name: Literal["char_cnn"] = "char_cnn"
     lowercase: bool = True

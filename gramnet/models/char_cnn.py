@@ -1,5 +1,7 @@
 """Zhang, Zhao and LeCun's character CNN (2015): convolutions over one-hot characters, and an MLP."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -33,6 +35,21 @@ class Network(nn.Module):
                 nn.init.normal_(layer.weight, std=settings.init_std or (gain / inputs) ** 0.5)
                 nn.init.zeros_(layer.bias)
                 self.rate_factors[f"{name}.weight"] = (REFERENCE_INPUTS / inputs) ** 0.5
+        self.rate_factors["convolutions.0.weight"] *= 4
+        if settings.init_std is None:
+            self._start_shallow()
+
+    @torch.no_grad()
+    def _start_shallow(self) -> None:
+        """Begin as one layer of sparse detectors, pooled over the text. From random weights, an epoch passes at chance."""
+        first, *later = (cast(nn.Conv1d, layer) for layer in self.convolutions)
+        cast(Tensor, first.bias).fill_(-1.5)  # about one standard deviation, so that a filter seldom fires
+        for layer in later:  # near the identity
+            layer.weight.mul_(0.2)[:, :, layer.kernel_size[0] // 2].diagonal().add_(1)
+        name = "head.hidden.0.weight" if self.settings.hidden else "head.output.weight"
+        by_frame = self.get_parameter(name).view(-1, self.settings.frames, self.settings.filters)
+        by_frame.copy_(by_frame[:, :1] / 2)  # the same weights for every frame, which then drift apart slowly
+        self.rate_factors[name] /= 5
 
     def forward(self, ids: Tensor) -> Tensor:  # [B, T] -> [B, classes]
         settings, frames = self.settings, self.settings.length
@@ -43,10 +60,10 @@ class Network(nn.Module):
         for layer, width, pool in zip(self.convolutions, settings.kernel_sizes, settings.pooling, strict=True):
             # Enough repeats that the last pooled frame is still past the text, but never more than the real frames.
             x = _repeat_last(x, width - 1 + 2 * (pool - 1))[:, :frames]
-            x = x.transpose(1, 2)[:, :, None]  # [B, C, 1, T], channels last in memory, which oneDNN and cuDNN prefer
+            x = x.contiguous().unflatten(1, (1, -1)).permute(0, 3, 1, 2)  # [B, C, 1, T], channels last in memory, which oneDNN and cuDNN prefer
             x = F.conv2d(x, layer.weight[:, :, None], layer.bias)  # type: ignore[index, arg-type]
             x = F.max_pool2d(x, (1, pool)) if pool > 1 else x
-            x = F.relu(x)[:, :, 0].transpose(1, 2)  # after pooling, where it does the same to fewer frames
+            x = F.relu(x.permute(0, 2, 3, 1).flatten(1, 2))  # after pooling, where it does the same to fewer frames
             frames = (frames - width + 1) // pool
         return self.head(_repeat_last(x, frames)[:, :frames].flatten(1))  # [B, 34 * filters]
 

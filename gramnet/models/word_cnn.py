@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gramnet.config.models import WordCnn
+from gramnet.data.kernels import Array
 from gramnet.models.layers import Mlp, WordTable
-from gramnet.models.word_cnn_kernel import best_windows, tap_bounds, window_gradients
+from gramnet.models.word_cnn_kernel import best_windows, grouped, tap_bounds, winning_pairs
 
 
 class Network(nn.Module):
@@ -68,6 +69,11 @@ class _BestWindows(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        vectors, taps = (tensor.detach().numpy() for tensor in ctx.saved_tensors)
-        gradients = window_gradients(upstream.contiguous().numpy(), ctx.winners, vectors, taps, *ctx.layout)
-        return *map(torch.from_numpy, gradients), None, None, None
+        vectors, taps = ctx.saved_tensors
+        tap_ids, word_ids, gradients = winning_pairs(upstream.contiguous().numpy(), ctx.winners, *ctx.layout)
+
+        def sums(keys: Array, groups: int, members: Array, table: Tensor) -> Tensor:
+            rows, offsets, weights = map(torch.from_numpy, grouped(keys, groups, members, gradients))
+            return F.embedding_bag(rows, table.detach(), offsets, mode="sum", per_sample_weights=weights)
+
+        return sums(word_ids, len(vectors), tap_ids, taps), sums(tap_ids, len(taps), word_ids, vectors), None, None, None

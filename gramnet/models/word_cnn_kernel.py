@@ -105,22 +105,36 @@ def best_windows(table: Array, places: Array, starts: Array, ends: Array, bounds
 
 
 @kernel
-def window_gradients(
-    upstream: Array, winners: Array, vectors: Array, taps: Array, places: Array, starts: Array, ends: Array, bounds: Array
-) -> tuple[Array, Array]:
-    """The gradients of the vectors and of the taps. ReLU and dropout leave most filters with none."""
-    for_vectors, for_taps = np.zeros(vectors.shape, np.float32), np.zeros(taps.shape, np.float32)
-    for f in range(upstream.shape[1]):
-        for text in range(len(starts)):
+def winning_pairs(
+    upstream: Array, winners: Array, places: Array, starts: Array, ends: Array, bounds: Array
+) -> tuple[Array, Array, Array]:
+    """The tap, the word and the gradient of each product in a best window. ReLU and dropout leave most with none."""
+    most = len(starts) * bounds[-1]
+    taps, words, gradients = np.empty(most, np.int32), np.empty(most, np.int32), np.empty(most, np.float32)
+    n = 0
+    for text in range(len(starts)):
+        for f in range(upstream.shape[1]):
             gradient, end = upstream[text, f], winners[text, f]
-            if gradient == 0:
-                continue
-            for back in range(max(end - (ends[text] - starts[text]) + 1, 0), min(end + 1, len(bounds) - 1)):
-                tap, word = bounds[back] + f, places[starts[text] + end - back]
-                if tap < bounds[back + 1]:
-                    _add_scaled(for_taps[tap], vectors[word], gradient)
-                    _add_scaled(for_vectors[word], taps[tap], gradient)
-    return for_vectors, for_taps
+            for back in range(max(end - (ends[text] - starts[text]) + 1, 0), min(end + 1, len(bounds) - 1) if gradient else 0):
+                if bounds[back] + f < bounds[back + 1]:
+                    taps[n], words[n], gradients[n] = bounds[back] + f, places[starts[text] + end - back], gradient
+                    n += 1
+    return taps[:n], words[:n], gradients[:n]
+
+
+@kernel
+def grouped(keys: Array, groups: int, members: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """The members in order of their keys, where each group starts, and the members' weights. A counting sort."""
+    cursors = np.zeros(groups + 1, np.int32)
+    for key in keys:
+        cursors[np.uint64(key)] += 1
+    for group in range(groups):
+        cursors[group + 1] += cursors[group]
+    ordered, ordered_weights = np.empty_like(members), np.empty_like(weights)
+    for i in range(len(keys)):
+        at = cursors[np.uint64(keys[i])] = cursors[np.uint64(keys[i])] - 1
+        ordered[np.uint64(at)], ordered_weights[np.uint64(at)] = members[i], weights[i]
+    return ordered, cursors[:-1], ordered_weights
 
 
 @kernel

@@ -1,7 +1,9 @@
 """Fitting a network: encoding the rows, running Lightning, and the refit."""
 
+import ctypes
 import logging
 import os
+import platform
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -108,9 +110,27 @@ def run_lesson(network: nn.Module, lesson: Lesson, job: Job, device: torch.devic
         # The learner's own logs and checkpoints know the place within an epoch, which Lightning's do not.
         barebones=True,
     )
-    with learner.timer.listening(), suppress(Halted):
+    with learner.timer.listening(), reusing_memory(), suppress(Halted):
         trainer.fit(learner, _Epochs(learner))
     return learner
+
+
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Have glibc keep freed blocks. It otherwise maps each large tensor afresh, and page faults take a third of a step."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    trim_threshold, mmap_threshold, mmap_max = -1, -3, -4  # from malloc.h
+    libc.mallopt(mmap_max, 0)
+    libc.mallopt(trim_threshold, -1)
+    try:
+        yield
+    finally:  # its default, and the values at which its own tuning ends up
+        for option, value in ((mmap_max, 65_536), (mmap_threshold, 32 << 20), (trim_threshold, 64 << 20)):
+            libc.mallopt(option, value)
+        libc.malloc_trim(0)
 
 
 @contextmanager

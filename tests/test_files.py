@@ -1,0 +1,166 @@
+"""Files as people save them, and the other kinds of source."""
+
+import csv
+import gzip
+import json
+from pathlib import Path
+
+import pandas
+import polars
+import pytest
+import xlsxwriter
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gramnet import InputError, limits
+from gramnet.config import load_config
+from gramnet.data.rows import read_corpus
+from gramnet.data.sources import open_source
+from tests.conftest import write_rows
+
+ROWS = [("late, again", "NA"), ('say "hi"', "007"), ("None", "1.0"), ("naïve; text\nover lines", "NA"), ("null", "007")]
+DICTS = [{"text": text, "label": label} for text, label in ROWS]
+PLAIN = [("late parcel again", "ham"), ("win a prize now", "spam"), ("see you at noon", "ham")]
+
+
+def read(source, *settings, notes=None):
+    note = (notes if notes is not None else []).append
+    corpus = read_corpus(open_source(load_config(None, settings, data=source).data, note), note)
+    rows = corpus.rows
+    labels = [[corpus.labels[i] for i in row.nonzero()[0]] if rows.multilabel else corpus.labels[row] for row in rows.targets]
+    return list(zip(rows.texts, labels, strict=True))
+
+
+def saved(name, content):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return name
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("name", ["rows.csv", "rows.tsv", "rows.txt"])
+def test_any_separator_and_line_end(delimiter, end, name):
+    assert read(write_rows(Path(name), DICTS, delimiter=delimiter, lineterminator=end, quoting=csv.QUOTE_ALL)) == ROWS
+
+
+@given(st.lists(st.text('ab ,;\t"\n\'é', min_size=1, max_size=12).filter(lambda t: t == t.strip()), min_size=1, max_size=6), st.sampled_from(",;\t"))
+def test_whatever_a_csv_writer_writes_reads_back(texts, delimiter):
+    rows = [{"label": "a", "text": text, "id": i} for i, text in enumerate(texts)]
+    assert read(write_rows(Path("rows.csv"), rows, delimiter=delimiter)) == [(text, "a") for text in texts]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\ufeff TEXT , Label \n\n late parcel again , ham \n,\nwin a prize now,spam\n \nsee you at noon, ham",
+        "Tickets, exported\n\nid,text,label,\n1,late parcel again,ham,\n2,win a prize now,spam,\n3,see you at noon,ham,\n",
+        "sep=;\ntext;label\nlate parcel again;ham\nwin a prize now;spam\nsee you at noon;ham\n",
+        "ham\tlate parcel again\nspam\twin a prize now\nham\tsee you at noon\n",
+        "late parcel again,ham\nwin a prize now,spam\nsee you at noon,ham\n",
+        "__label__ham late parcel again\n\n__label__spam win a prize now\nsee you at noon __label__ham\n",
+    ],
+)
+def test_untidy_and_headerless_files(content):
+    assert read(saved("rows.txt", content)) == read(saved("rows.txt.gz", gzip.compress(content.encode()))) == PLAIN
+
+
+def test_json_lines_parquet_sheets_and_objects():
+    polars.DataFrame(DICTS).write_parquet("rows.parquet")
+    with xlsxwriter.Workbook("rows.xlsx") as book:
+        sheet = book.add_worksheet()
+        for number, row in enumerate([("A title",), (), ("Text", "Label"), *ROWS]):
+            sheet.write_row(number, 0, row)
+    columns = {"text": [text for text, _ in ROWS], "label": [label for _, label in ROWS]}
+    files = [write_rows(Path("rows.jsonl"), DICTS), "rows.parquet", "rows.xlsx"]
+    for source in (*files, pandas.DataFrame(DICTS), polars.DataFrame(DICTS), DICTS, columns, {"train": DICTS}):
+        assert read(source) == ROWS
+
+
+def test_numbers_as_labels_stay_as_typed():
+    lines = "".join(f'{{"text": "t", "label": {label}}}\n' for label in ("-1", "0", "1.50", "true"))
+    assert [label for _, label in read(saved("rows.jsonl", lines))] == ["-1", "0", "1.50", "true"]
+    assert read(pandas.DataFrame({"text": list("abc"), "label": [1, None, 2]})) == [("a", "1"), ("c", "2")]
+
+
+def test_a_stray_quote_in_a_tsv_swallows_no_rows():
+    rows = [('"opens here', "ham"), ("plain", "spam"), ('closes here"', "ham")]
+    assert read(saved("rows.tsv", "".join(f"{label}\t{text}\n" for text, label in rows))) == rows
+
+
+def test_zhangs_layout_and_joined_columns():
+    saved("zhang/classes.txt", "World\nSports\n")
+    saved("zhang/train.csv", '"1","A title","Some\\nwords here"\n"2","Big game","It was won"\n"1","More news","Of the day"\n')
+    assert read("zhang")[:2] == [("A title\nSome\\nwords here", "World"), ("Big game\nIt was won", "Sports")]
+    assert read("zhang", "data.escaped_newlines=true")[0][0] == "A title\nSome\nwords here"
+    assert read([{"a": "x", "b": "y", "c": "z"}], "data.text=[b,a]", "data.label=c") == [("y\nx", "z")]
+
+
+def test_a_folder_for_each_class():
+    for number, (text, label) in enumerate(PLAIN):
+        saved(f"mail/{label}/{number}.txt", text)
+    saved("mail/ham/.DS_Store", b"\xff")
+    assert sorted(read("mail")) == sorted(PLAIN)
+
+
+def test_three_ways_to_write_several_labels():
+    expected = [("one", ["a", "b"]), ("two", []), ("three", ["b"])]
+    assert read([{"text": text, "label": labels} for text, labels in expected]) == expected
+    assert read(saved("a.csv", "text,label\none,a| b\ntwo,\nthree,b\n"), "data.label_separator=|") == expected
+    assert read(saved("b.csv", "text,a,b\none,1,TRUE\ntwo,0,\nthree,no,x\n"), "data.label=[a,b]") == expected
+
+
+def test_unlabelled_rows_are_counted():
+    notes = []
+    assert read(saved("rows.csv", "text,label\na,x\nb,\nc, \n"), notes=notes) == [("a", "x")]
+    assert "2 of the 3 rows" in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "", "has no rows"),
+        ("a.csv", "text,label\n", "has no rows"),
+        ("a.csv", "body,topic\nhello there,a\nbye now,b\n", "no column 'text'.*'body', 'topic'.*data.text"),
+        ("a.csv", "text,topic\nhi,a\n", "no column 'label'.*data.label"),
+        ("a.csv", "text,label\nhi,a\nhi, there,b\n", "line 3 has 3 cells"),
+        ("a.csv", 'text,label\nhi,a\n"open,b\nmore,a\n', "line 3: a quote is not closed.*data.quote"),
+        ("a.csv", "text,label\nhi,a\ncafé,b\n".encode("latin-1"), "line 3 is not utf-8.*data.encoding"),
+        ("a.csv", "text,label\nhi,a\n".encode("utf-16"), "line 1 is not utf-8.*data.encoding"),
+        ("a.csv", "text,label\nhi,Spam\nho,spam.\n", "line 3: the label 'spam.' differs from 'Spam'.*similar_labels"),
+        ("a.csv", "text,text,label\na,b,c\n", "2 columns named 'text'"),
+        ("a.csv.gz", gzip.compress(b"text,label\n" * 50)[:-9], "truncated"),
+        ("a.jsonl", '{"text": "a", "label": "b"}\n{"text": \n', "line 2 is not a JSON object"),
+        ("a.jsonl", '{"text": ["a"], "label": "b"}\n', "line 1: 'text' is .*not text"),
+        ("a.parquet", "text,label\n", "cannot be read as Parquet"),
+        ("a.xlsx", "text,label\n", "cannot be read as a workbook"),
+    ],
+)
+def test_bad_files_name_the_place_and_the_remedy(name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(saved(name, content))
+
+
+def test_the_remedies_work():
+    assert read(saved("a.csv", "text,label\ncafé,b\n".encode("latin-1")), "data.encoding=latin-1") == [("café", "b")]
+    similar = saved("b.csv", "text,label\nhi,Spam\nho,spam.\n")
+    assert [label for _, label in read(similar, "data.similar_labels=merge")] == ["Spam", "Spam"]
+    assert [label for _, label in read(similar, "data.similar_labels=keep")] == ["Spam", "spam."]
+    assert read(saved("c.csv", '7,x,"open\n'), "data.columns=[id,label,text]", "data.quote=none") == [('"open', "x")]
+
+
+def test_a_mistyped_path_is_never_tried_on_the_hub():
+    with pytest.raises(InputError, match="owner/data: no such file"):
+        read("owner/data")
+
+
+def test_limits(monkeypatch):
+    before = csv.field_size_limit()
+    assert len(read(saved("a.csv", f"text,label\n{'word ' * 200_000},a\n"))[0][0]) == 999_999
+    assert csv.field_size_limit() == before
+    monkeypatch.setattr(limits, "TEXT_BYTES", 10)
+    monkeypatch.setattr(limits, "CLASSES", 2)
+    with pytest.raises(InputError, match="line 1: the text has 11 bytes"):
+        read(saved("b.jsonl", json.dumps({"text": "x" * 11, "label": "a"})))
+    with pytest.raises(InputError, match="line 4: 'c' takes the labels past the limit"):
+        read(saved("c.csv", "text,label\nx,a\nx,b\nx,c\n"))
