@@ -23,7 +23,7 @@ TOPICS = {
 FILLER = ["the", "my", "please", "help", "today", "again", "is", "was", "very", "thanks", "we", "still"]
 SMALL = {
     "word_cnn": {"name": "word_cnn", "dim": 16, "filters": 8, "hidden": [16], "dropout": 0.1},
-    "char_cnn": {"name": "char_cnn", "filters": 24, "hidden": [32], "length": 160},
+    "char_cnn": {"name": "char_cnn", "filters": 32, "hidden": [32], "length": 160, "pooling": [2, 2, 1, 1, 1, 3], "kernel_sizes": [5, 3, 1, 1, 1, 3]},
     "lstm": {"name": "lstm", "dim": 16, "units": 16, "bidirectional": True, "dropout": 0.1},
     "mean_vectors": {"name": "mean_vectors", "dim": 16},
     "linear": {"name": "linear"},
@@ -55,7 +55,7 @@ def write_rows(path, rows, **dialect):
 
 
 def config_for(model, **training):
-    rate = 2e-3 if model == "char_cnn" else 1e-2
+    rate = 1e-3 if model == "char_cnn" else 1e-2
     return {"model": SMALL[model], "training": {"epochs": 6, "batch_size": 16, "learning_rate": rate, "refit": False} | training}
 
 

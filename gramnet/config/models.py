@@ -67,10 +67,15 @@ class Network(Section):
     """What the Lightning loop trains."""
 
     # The values that `auto` takes in the training section.
-    learning_rate: ClassVar[float] = 2e-3
-    batch_size: ClassVar[int] = 64
-    refit: ClassVar[bool] = True
-    effort: ClassVar[float] = 700  # epochs x sqrt(rows): small data needs more passes
+    auto: ClassVar[dict[str, Any]] = {
+        "refit": True,
+        "batch_size": 64,
+        "learning_rate": 2e-3,
+        "vector_learning_rate": 0.02,
+        "weight_decay": 0.01,
+        "label_smoothing": 0.05,
+    }
+    effort: ClassVar[float] = 600  # epochs x sqrt(rows): small data needs more passes
 
     name: str
     hidden: Layers = ()
@@ -100,15 +105,17 @@ class WordNetwork(Network, Tokenizing):
 
 
 class WordCnn(WordNetwork):
+    auto: ClassVar[dict[str, Any]] = Network.auto | {"vector_learning_rate": 0.04, "weight_decay": 0.1, "label_smoothing": 0.15}
+
     name: Literal["word_cnn"] = "word_cnn"
+    init_std: Positive = 0.1
     kernel_sizes: Widths = (3, 4, 5)
     filters: Size = 100
     hidden: Layers = (256,)
-    dropout: Share = 0.25
 
 
 class Lstm(WordNetwork):
-    refit: ClassVar[bool] = False
+    auto: ClassVar[dict[str, Any]] = Network.auto | {"refit": False}
 
     name: Literal["lstm"] = "lstm"
     units: Size = 512
@@ -124,10 +131,8 @@ class MeanVectors(WordNetwork):
 
 
 class CharCnn(Network):
-    learning_rate: ClassVar[float] = 1e-3
-    batch_size: ClassVar[int] = 128
-    refit: ClassVar[bool] = False
-    effort: ClassVar[float] = 1000
+    auto: ClassVar[dict[str, Any]] = Network.auto | {"refit": False, "batch_size": 128, "learning_rate": 1e-3}
+    effort: ClassVar[float] = 1400
 
     name: Literal["char_cnn"] = "char_cnn"
     lowercase: bool = True
@@ -142,7 +147,7 @@ class CharCnn(Network):
     hidden: Layers = (2048, 2048)
     init_std: Positive | None = None
     dropout: Share = 0.1
-    token_dropout: Share = 0.03
+    token_dropout: Share = 0.08
 
     @property
     def frames(self) -> int:
@@ -169,7 +174,7 @@ def _named(value: Any) -> Any:
 
 
 def _default_members() -> tuple[Any, ...]:
-    return WordCnn(), Linear(), Linear(method="logistic", ratio_power=0.5, c=20, min_df=2, char_ngrams=(3, 5))
+    return WordCnn(), Linear(), Linear(method="logistic", ratio_power=0.5, c=20, min_df=2, ngrams=None, char_ngrams=(2, 6))
 
 
 class Blend(Section):

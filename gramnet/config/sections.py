@@ -80,13 +80,13 @@ class Training(Section):
     batch_size: Annotated[Annotated[int, Field(ge=1, le=65_536)] | None, Auto] = None
     optimizer: Literal["adamw", "adadelta", "sgd"] = "adamw"
     learning_rate: Annotated[Positive | None, Auto] = None
-    vector_learning_rate: Positive = 0.02
+    vector_learning_rate: Annotated[Positive | None, Auto] = None
     schedule: Literal["linear", "constant", "halving"] = "linear"
     warmup: Share = 0.05
     halve_every: Count = 3
     momentum: Share = 0.9
-    weight_decay: NonNegative = 0.01
-    label_smoothing: Share = 0.05
+    weight_decay: Annotated[NonNegative | None, Auto] = None
+    label_smoothing: Annotated[Share | None, Auto] = None
     clip_norm: Positive | None = None
     max_norm: Positive | None = None
     patience: Count = 3
@@ -103,10 +103,9 @@ class Training(Section):
         """These settings with each `auto` that the model and the row count decide filled in."""
         auto: dict[str, Any] = {"refit": rows <= REFIT_ROWS}
         if isinstance(model, Network):
-            auto["refit"] &= model.refit
-            auto["epochs"] = model.epochs(rows)
-            auto["batch_size"] = min(model.batch_size, max(8, rows // 32))
-            auto["learning_rate"] = {"adamw": model.learning_rate, "adadelta": 1.0, "sgd": 0.01}[self.optimizer]
+            auto = model.auto | {"refit": auto["refit"] and model.auto["refit"], "epochs": model.epochs(rows)}
+            auto["batch_size"] = min(auto["batch_size"], max(8, rows // 32))
+            auto["learning_rate"] = {"adadelta": 1.0, "sgd": 0.01}.get(self.optimizer, auto["learning_rate"])
         return self.model_copy(update={key: value for key, value in auto.items() if getattr(self, key) is None})
 
 

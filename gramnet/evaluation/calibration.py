@@ -11,7 +11,7 @@ from gramnet.data.rows import Rows
 from gramnet.evaluation.metrics import Counts
 
 _NEWTON_STEPS = 50
-_BLEND_PRIOR = 10.0  # pulls a blend towards equal shares, as a few dozen rows would
+_BLEND_PRIOR = 40.0  # pulls a blend towards equal shares, which a few hundred rows cannot improve on
 _THRESHOLD_PRIOR = 100  # a label with this many validation rows gets half its own threshold, half the common one
 
 

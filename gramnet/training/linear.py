@@ -20,7 +20,7 @@ from gramnet.training.job import Fitted, Job
 from gramnet.training.solver import HINGE, LOGISTIC, SOFTMAX
 from gramnet.training.world import World
 
-IN_MEMORY_NGRAMS = 120_000_000  # occurrences, by estimate; more are streamed
+IN_MEMORY_NGRAMS = 170_000_000  # occurrences, by estimate; more are streamed
 IN_MEMORY_HASHED_NGRAMS = 30_000_000
 VOCABULARY_NGRAMS = 40_000_000  # a streamed fit takes its vocabulary from a sample of this many
 NAMING_BYTES = 64 << 20

@@ -81,7 +81,7 @@ def make_optimizers(network: nn.Module, training: Training, device: torch.device
     fused = device.type != "mps"
     optimizers: list[torch.optim.Optimizer]
     if training.optimizer == "adamw":
-        optimizers = [torch.optim.AdamW(dense, weight_decay=training.weight_decay, fused=fused, capturable=cuda)]
+        optimizers = [torch.optim.AdamW(dense, weight_decay=training.weight_decay or 0.0, fused=fused, capturable=cuda)]
     elif training.optimizer == "adadelta":
         optimizers = [torch.optim.Adadelta(dense, rho=RHO, eps=EPSILON, capturable=cuda)]
     else:

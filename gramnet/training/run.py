@@ -130,7 +130,7 @@ def resolved(plan: Plan) -> Plan:
     if len(networks) > 1:
         return plan
     training = config.training.resolved((networks or members)[0], len(plan.splits.train))
-    if len(members) > 1 and networks and not networks[0].refit:
+    if len(members) > 1 and networks and not networks[0].auto["refit"]:
         training = training.model_copy(update={"refit": config.training.refit})
     return replace(plan, config=config.model_copy(update={"training": training}))
 

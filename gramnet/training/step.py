@@ -80,7 +80,7 @@ class Stepper:
         if targets.ndim == 2:
             losses = F.binary_cross_entropy_with_logits(logits.float(), targets, reduction="none").sum(1)
         else:
-            losses = F.cross_entropy(logits.float(), targets, reduction="none", label_smoothing=self.training.label_smoothing)
+            losses = F.cross_entropy(logits.float(), targets, reduction="none", label_smoothing=self.training.label_smoothing or 0.0)
         loss = losses @ weights
         self.backward(loss)
         if self.training.clip_norm:

@@ -1,0 +1,124 @@
+"""The saved format, export, and the scikit-learn estimator."""
+
+import json
+import os
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas
+import pytest
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+import gramnet
+from gramnet.config.models import MODELS
+from gramnet.export import folder as exporting
+from gramnet.folder import pack, write_folder
+from tests.conftest import SMALL, config_for, make_rows, python
+
+TEXTS = ["", "ok", "qqq zzz", "late parcel " * 90, *(row["text"] for row in make_rows(20, seed=1))]
+FORMAT_1 = Path(__file__).parent / "format_1"
+
+
+@pytest.mark.parametrize("name", [*MODELS, "compressed"])
+def test_folders_in_format_version_1_still_open(name):
+    """These folders were trained on the packaged sample. They are never written again: a new format gets a migration."""
+    expected = json.loads((FORMAT_1 / "expected.json").read_text("utf-8"))
+    classifier = gramnet.load(FORMAT_1 / name)
+    assert classifier.labels == ["account", "billing", "delivery", "product"]
+    np.testing.assert_allclose(classifier.predict_proba(expected["texts"]), expected[name], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "damage", "message"),
+    [
+        ("*.json", lambda content: content[:-20], "is truncated"),
+        ("*.json", lambda content: content.replace(b"zebra", b"horse"), "was edited"),
+        ("*.json", lambda content: content.replace(b'"format_version":1', b'"format_version":2'), "version 2.*Upgrade"),
+        ("*.safetensors", lambda content: content[:-20], "is truncated or was edited"),
+        ("*.safetensors", lambda content: content[:-1] + bytes([content[-1] ^ 1]), "is truncated or was edited"),
+    ],
+)
+def test_a_damaged_folder_gets_a_clear_error(trained, pattern, damage, message):
+    trained("blend").save("saved")
+    path = next(Path("saved").glob(pattern))
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(gramnet.InputError, match=message):
+        gramnet.load("saved")
+
+
+@pytest.mark.parametrize(("model", "change"), [("word_cnn", {"filters": 9}), ("lstm", {"units": 60_000}), ("linear", {"name": "os"})])
+def test_settings_that_do_not_fit_the_arrays_are_refused(trained, model, change):
+    state = trained(model).state()
+    write_folder(Path("saved"), pack(state | {"settings": state["settings"] | change}))
+    with pytest.raises(gramnet.InputError, match="not a valid model|the limit is"):
+        gramnet.load("saved")
+
+
+def test_loading_follows_no_link_out_of_the_folder(trained):
+    trained("linear").save("saved")
+    weights = next(Path("saved").glob("*.safetensors"))
+    weights.symlink_to(weights.rename("elsewhere").resolve())
+    with pytest.raises(gramnet.InputError, match="link to another place"):
+        gramnet.load("saved")
+
+
+def test_exports_agree_with_their_models_and_run_without_torch(trained, cli):
+    for model in MODELS:
+        cli("export", trained(model).run, "--out", model)
+        assert len(list(Path(model).glob("*.onnx"))) == (model not in ("linear", "dv_ngram"))
+    code = """
+import gramnet, json, sys
+print(json.dumps([gramnet.load(name).predict_proba(json.loads(sys.argv[1])).tolist() for name in sys.argv[2:]]))
+assert "torch" not in sys.modules
+"""
+    found = json.loads(python(code, json.dumps(TEXTS), *MODELS))
+    np.testing.assert_allclose(found, [trained(model).predict_proba(TEXTS) for model in MODELS], atol=1e-4)
+
+
+def test_an_export_that_differs_is_not_written(trained, cli, monkeypatch):
+    score = exporting.score_in_batches
+    monkeypatch.setattr(exporting, "score_in_batches", lambda *arguments: score(*arguments) + 0.01)
+    assert "differs" in cli("export", trained("word_cnn").run, "--out", "out", status=1).err
+    assert not Path("out").exists()
+    assert "holds the original" in cli("export", trained("linear").run, "--out", trained("linear").run / "model", status=2).err
+
+
+@pytest.mark.parametrize(("model", "size"), [("linear", 3_000), ("word_cnn", 120_000), ("blend", 200_000)])
+def test_max_size_fits_the_whole_folder(model, size, cli, data):
+    run = gramnet.train(None, ["training.epochs=3"], data=data, model=model).run
+    assert "Compression cost" in cli("export", run, "--out", "small", "--max-size", f"{size / 1000}KB").out
+    assert sum(path.stat().st_size for path in Path("small").iterdir()) <= size
+    assert gramnet.evaluate("small", data).accuracy > 0.9
+    assert "cannot be made smaller" in cli("export", run, "--out", "tiny", "--max-size", "100", status=2).err
+
+
+def test_a_missing_extra_names_its_install_command(trained, cli, monkeypatch):
+    monkeypatch.setitem(os.sys.modules, "onnx", None)
+    assert 'pip install ".[onnx]"' in cli("export", trained("lstm").run, "--out", "out", status=2).err
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_estimator_fits_every_model_quietly(model, capfd):
+    rows = pandas.DataFrame(make_rows(360), index=range(360, 0, -1))
+    labels = rows["label"].map({"zebra": 10, "apple": -1, "mango": 2})
+    estimator = clone(gramnet.TextClassifier(SMALL[model], config_for(model))).fit(rows["text"], labels)
+    assert not list(Path().iterdir()) and capfd.readouterr() == ("", "")
+    joblib.dump(estimator, "estimator.joblib")
+    copy = joblib.load("estimator.joblib")
+    predicted = copy.predict(rows["text"].to_numpy())
+    assert predicted.dtype == labels.dtype and np.mean(predicted == labels) > 0.9
+    assert (copy.classes_[copy.predict_proba(rows["text"]).argmax(1)] == predicted).all()
+
+
+def test_the_estimator_in_pipelines_and_searches():
+    texts, labels = zip(*((row["text"], row["label"] == "apple") for row in make_rows(120)), strict=True)
+    pipeline = make_pipeline(FunctionTransformer(lambda texts: [text.upper() for text in texts]), gramnet.TextClassifier("linear"))
+    assert cross_val_score(pipeline, list(texts), list(labels), cv=3, scoring="roc_auc").min() > 0.95
+    search = GridSearchCV(pipeline, {"textclassifier__model__max_features": [1, 1000]}, cv=2).fit(list(texts), list(labels))
+    assert search.best_params_ == {"textclassifier__model__max_features": 1000} and search.predict(["refund card invoice"]).tolist() == [True]
+    both = np.array([[label, "late" in text, False] for text, label in zip(texts, labels, strict=True)], int)
+    assert gramnet.TextClassifier("linear").fit(texts, both).predict(["late late parcel"]).tolist() == [[0, 1, 0]]
