@@ -27,8 +27,12 @@ def peers(folder: Path) -> list[float]:
     if (folder / "validation.jsonl.gz").exists():
         texts, labels = (mine + more for mine, more in zip((texts, labels), read(folder, "validation"), strict=True))
     train, test = (by_character(texts), labels), (by_character(read(folder, "test")[0]), read(folder, "test")[1])
-    rest, held = ([[value for i, value in enumerate(part) if (i % 10 == 0) == side] for part in train] for side in (False, True))
-    settings = FASTTEXT_SETTINGS.get(folder.name) or max(FASTTEXT_GRID, key=lambda each: in_own_process(score_fasttext, rest, held, each))
+    rest, held = (
+        [[value for i, value in enumerate(part) if (i % 10 == 0) == side] for part in train] for side in (False, True)
+    )
+    settings = FASTTEXT_SETTINGS.get(folder.name) or max(
+        FASTTEXT_GRID, key=lambda each: in_own_process(score_fasttext, rest, held, each)
+    )
     scikit = [accuracy(fit_scikit(*train, chars)[0](test[0]), test[1]) for chars in (False, True)]
     return [in_own_process(score_fasttext, train, test, settings), *scikit]
 
@@ -52,7 +56,11 @@ def main() -> None:
     options, table = parser.parse_args(), []
     assert Blend().members[:2] == (WordCnn(), Linear())
     names = [] if options.only == "gramnet" else ["fastText", "scikit-learn words", "scikit-learn chars"]
-    print_header("data", *names, *([] if options.only == "peers" else ["`linear`", "`word_cnn`", "`blend`", "`blend`, seconds (first seed)"]))
+    print_header(
+        "data",
+        *names,
+        *([] if options.only == "peers" else ["`linear`", "`word_cnn`", "`blend`", "`blend`, seconds (first seed)"]),
+    )
     for name in options.sets:
         scores, seconds = peers(options.data / name) if names else [], []
         if options.only != "peers":

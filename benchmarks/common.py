@@ -19,7 +19,9 @@ CONFIGS = Path(__file__).parent.parent / "configs"
 
 def arguments(description: str | None, sets: str = "") -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("data", type=Path, help="a folder of data sets, each a folder with train.jsonl.gz and test.jsonl.gz")
+    parser.add_argument(
+        "data", type=Path, help="a folder of data sets, each a folder with train.jsonl.gz and test.jsonl.gz"
+    )
     if sets:
         parser.add_argument("--sets", default=sets, type=lambda names: names.split(","))
     return parser

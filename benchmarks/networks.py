@@ -56,11 +56,15 @@ class Clock(Progress):
         return self.rows / (last - before)
 
 
-def baseline(network: torch.nn.Module, ids: Ragged, targets: np.ndarray, size: int, tuned: bool, device: torch.device) -> float:
+def baseline(
+    network: torch.nn.Module, ids: Ragged, targets: np.ndarray, size: int, tuned: bool, device: torch.device
+) -> float:
     optimizer = torch.optim.Adam(network.to(device).parameters(), fused=tuned or None)
     shuffled = np.random.default_rng(0).permutation(len(ids)).reshape(-1, size)
     plan = training_batches(ids.lengths, size, 0, 0) if tuned else list(shuffled)
-    batches = [(torch.from_numpy(ids.take(b).padded(ids.lengths[b].max())), torch.from_numpy(targets[b]).long()) for b in plan]
+    batches = [
+        (torch.from_numpy(ids.take(b).padded(ids.lengths[b].max())), torch.from_numpy(targets[b]).long()) for b in plan
+    ]
 
     def epoch(part: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
         for x, y in part:
@@ -93,18 +97,36 @@ def main() -> None:
         counts = counts if device.type == "cpu" else ((60, 60, 300) if name == "char_cnn" else (300, 300, 1000))
         samples = [order[: min(count, len(order) // size) * size] for count in counts]
         rates = [
-            baseline(TEXTBOOK[name](settings, encoder.size, classes), ids.take(rows), train.targets[rows], size, tuned, device)
+            baseline(
+                TEXTBOOK[name](settings, encoder.size, classes),
+                ids.take(rows),
+                train.targets[rows],
+                size,
+                tuned,
+                device,
+            )
             for rows, tuned in zip(samples, (False, True), strict=False)
         ]
         rows, clock, epochs = samples[2], Clock(len(samples[2])), 2 if device.type == "cpu" else 3
         sample, none = ids.take(rows), slice(0)
-        lesson = Lesson("train", lambda _, s=sample: s, train.take(rows), ids.take(none), train.take(none), encoder.limit, classes, epochs)
+        lesson = Lesson(
+            "train",
+            lambda _, s=sample: s,
+            train.take(rows),
+            ids.take(none),
+            train.take(none),
+            encoder.limit,
+            classes,
+            epochs,
+        )
         with tempfile.TemporaryDirectory() as logs, closing(Board(Path(logs))) as board, contained(device):
             learner = run_lesson(network, lesson, replace(job, progress=clock, board=board), device)
         print_row([f"`{name}`", data, *rates, clock.rate(), *(f"{clock.rate() / rate:.2f}" for rate in rates)])
         if name == "char_cnn":
             weights = {key: value.numpy() for key, value in learner.best.items()}
-            predictions.append((Classifier(NetworkModel(settings, encoder, weights, classes, device.type), plan.splits.labels), plan))
+            predictions.append(
+                (Classifier(NetworkModel(settings, encoder, weights, classes, device.type), plan.splits.labels), plan)
+            )
     for classifier, plan in predictions:
         print_prediction(classifier, list(plan.splits.whole("test").texts), device)
 

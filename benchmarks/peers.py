@@ -43,7 +43,9 @@ def fit_fasttext(texts: list[str], labels: list[str], epochs: int, rate: float, 
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
         file.writelines(lines)
         file.flush()
-        model = fasttext.train_supervised(file.name, wordNgrams=2, dim=10, epoch=epochs, lr=rate, thread=2, verbose=0, seed=seed)
+        model = fasttext.train_supervised(
+            file.name, wordNgrams=2, dim=10, epoch=epochs, lr=rate, thread=2, verbose=0, seed=seed
+        )
     seconds = time.perf_counter() - started
     return lambda new: [names[int(found[0][9:])] if found else "" for found in model.predict(spaced(new))[0]], seconds
 

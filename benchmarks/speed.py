@@ -15,22 +15,46 @@ from benchmarks.peers import FASTTEXT_SETTINGS, fit_fasttext, fit_scikit
 def peer(name: str, folder: Path) -> tuple[float, float, float]:
     """Seconds to fit, texts predicted a second, and accuracy."""
     train, (texts, labels) = read(folder, "train"), read(folder, "test")
-    predict, seconds = fit_fasttext(*train, *FASTTEXT_SETTINGS[folder.name]) if name == "fastText" else fit_scikit(*train)
-    return seconds, len(texts) / best_seconds(lambda: predict(texts), 3 if name == "fastText" else 1), accuracy(predict(texts), labels)
+    predict, seconds = (
+        fit_fasttext(*train, *FASTTEXT_SETTINGS[folder.name]) if name == "fastText" else fit_scikit(*train)
+    )
+    return (
+        seconds,
+        len(texts) / best_seconds(lambda: predict(texts), 3 if name == "fastText" else 1),
+        accuracy(predict(texts), labels),
+    )
 
 
 def linear(folder: Path) -> tuple[float, float, float]:
     train, (texts, labels) = read(folder, "train"), read(folder, "test")
     estimator = gramnet.TextClassifier("linear")
     seconds = best_seconds(lambda: estimator.fit(*train), 4)
-    return seconds, len(texts) / best_seconds(lambda: estimator.predict_proba(texts)), accuracy(estimator.predict(texts), labels)
+    return (
+        seconds,
+        len(texts) / best_seconds(lambda: estimator.predict_proba(texts)),
+        accuracy(estimator.predict(texts), labels),
+    )
 
 
 def command_seconds(folder: Path, compiled: bool) -> float:
     with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, "-m", "gramnet", "train", "--data", folder, "--model", "linear", "--out", f"{scratch}/run", "--overwrite"]
+        command = [
+            sys.executable,
+            "-m",
+            "gramnet",
+            "train",
+            "--data",
+            folder,
+            "--model",
+            "linear",
+            "--out",
+            f"{scratch}/run",
+            "--overwrite",
+        ]
         env = os.environ | ({} if compiled else {"NUMBA_CACHE_DIR": f"{scratch}/numba"})
-        return best_seconds(lambda: subprocess.run(command, check=True, capture_output=True, env=env), 2 if compiled else 1)
+        return best_seconds(
+            lambda: subprocess.run(command, check=True, capture_output=True, env=env), 2 if compiled else 1
+        )
 
 
 def prediction(run: Path, folder: Path) -> tuple[float, float, float]:
@@ -38,22 +62,48 @@ def prediction(run: Path, folder: Path) -> tuple[float, float, float]:
     classifier, texts = gramnet.load(run), read(folder, "test")[0]
     classifier.predict_proba("a")  # loads the compiled kernels
     first, later = (len(texts) / best_seconds(lambda: classifier.predict_proba(texts), repeats) for repeats in (1, 5))
-    return first, later, 1000 * statistics.median(best_seconds(lambda t=t: classifier.predict([t[:200]]), 1) for t in texts[:500])
+    return (
+        first,
+        later,
+        1000 * statistics.median(best_seconds(lambda t=t: classifier.predict([t[:200]]), 1) for t in texts[:500]),
+    )
 
 
 def main() -> None:
     parser = arguments(__doc__, "ag_news_half,imdb")
-    parser.add_argument("--runs", type=Path, default=Path("runs/speed"), help="holds DATA-MODEL runs; missing ones are trained")
+    parser.add_argument(
+        "--runs", type=Path, default=Path("runs/speed"), help="holds DATA-MODEL runs; missing ones are trained"
+    )
     options, fasttext = parser.parse_args(), {}
     print_header("data", "fit of", "seconds", "gramnet is faster by", "accuracy")
     for name in options.sets:
         folder = options.data / name
         fasttext[name] = min(in_own_process(peer, "fastText", folder) for _ in range(2))
-        found = {"`linear`": in_own_process(linear, folder), "fastText": fasttext[name], "scikit-learn": in_own_process(peer, "scikit", folder)}
+        found = {
+            "`linear`": in_own_process(linear, folder),
+            "fastText": fasttext[name],
+            "scikit-learn": in_own_process(peer, "scikit", folder),
+        }
         for model, (seconds, _, score) in found.items():
-            print_row([name, model, f"{seconds:.2f}", "" if "`" in model else f"{seconds / found['`linear`'][0]:.1f}x", f"{score:.2%}"])
+            print_row(
+                [
+                    name,
+                    model,
+                    f"{seconds:.2f}",
+                    "" if "`" in model else f"{seconds / found['`linear`'][0]:.1f}x",
+                    f"{score:.2%}",
+                ]
+            )
         print_row([name, "the whole `gramnet train` command", f"{command_seconds(folder, True):.2f}", "", ""])
-    print_row([options.sets[0], "the first command ever, which compiles", f"{command_seconds(options.data / options.sets[0], False):.1f}", "", ""])
+    print_row(
+        [
+            options.sets[0],
+            "the first command ever, which compiles",
+            f"{command_seconds(options.data / options.sets[0], False):.1f}",
+            "",
+            "",
+        ]
+    )
     print_header("data", "model", "texts/s", "x fastText", "first call, texts/s", "one text, ms")
     for name in options.sets:
         print_row([name, "fastText", fasttext[name][1], "", "", ""])

@@ -20,7 +20,9 @@ def mlp(features: int, hidden: tuple[int, ...], classes: int, dropout: float = 0
 
 def head_weights(ours: Weights) -> Weights:
     layers = [name.removesuffix(".bias") for name in ours if name.startswith("head.") and name.endswith(".bias")]
-    return {f"head.{3 * i}.{kind}": ours[f"{layer}.{kind}"] for i, layer in enumerate(layers) for kind in ("weight", "bias")}
+    return {
+        f"head.{3 * i}.{kind}": ours[f"{layer}.{kind}"] for i, layer in enumerate(layers) for kind in ("weight", "bias")
+    }
 
 
 class TextbookWordCnn(nn.Module):
@@ -79,7 +81,9 @@ class TextbookLstm(nn.Module):
     def __init__(self, settings: Lstm, words: int, classes: int) -> None:
         super().__init__()
         self.embedding = nn.Embedding(words, settings.dim)
-        self.lstm = nn.LSTM(settings.dim, settings.units, settings.layers, batch_first=True, bidirectional=settings.bidirectional)
+        self.lstm = nn.LSTM(
+            settings.dim, settings.units, settings.layers, batch_first=True, bidirectional=settings.bidirectional
+        )
         self.dropout = nn.Dropout(settings.dropout)
         self.head = mlp(settings.units * (1 + settings.bidirectional), settings.hidden, classes)
 

@@ -13,7 +13,17 @@ if TYPE_CHECKING:
     from gramnet.training.run import train
 
 __version__ = "0.1.0"
-__all__ = ["Classifier", "Config", "InputError", "NgramVectorizer", "TextClassifier", "TrainingError", "evaluate", "load", "train"]
+__all__ = [
+    "Classifier",
+    "Config",
+    "InputError",
+    "NgramVectorizer",
+    "TextClassifier",
+    "TrainingError",
+    "evaluate",
+    "load",
+    "train",
+]
 
 _HOMES = {
     "Classifier": "classifier",

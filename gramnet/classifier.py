@@ -78,8 +78,12 @@ class Classifier:
 
     def name(self, chosen: Array, confidence: Array) -> list[Prediction]:
         labels = np.array(self.labels, object)
-        names: Sequence[Prediction] = [labels[row].tolist() for row in chosen] if self.multilabel else labels[chosen].tolist()
-        return [name if answers else None for name, answers in zip(names, self.answers(confidence).tolist(), strict=True)]
+        names: Sequence[Prediction] = (
+            [labels[row].tolist() for row in chosen] if self.multilabel else labels[chosen].tolist()
+        )
+        return [
+            name if answers else None for name, answers in zip(names, self.answers(confidence).tolist(), strict=True)
+        ]
 
     def state(self) -> State:
         return {
@@ -106,9 +110,13 @@ class Classifier:
         if not 0 < len(labels) <= limits.CLASSES or not state["temperature"] > 0:
             raise ValueError(f"it has {len(labels):,} labels and the temperature {state['temperature']}")
         settings = Config.model_validate({"model": state["settings"]}).model
-        offsets, thresholds = (None if state[key] is None else shaped(state[key], len(labels)) for key in ("offsets", "thresholds"))
+        offsets, thresholds = (
+            None if state[key] is None else shaped(state[key], len(labels)) for key in ("offsets", "thresholds")
+        )
         model = restore_model(settings, state["model"], len(labels), device)
-        return cls(model, labels, Layout(**state["layout"]), state["temperature"], offsets, thresholds, state["abstain_below"])
+        return cls(
+            model, labels, Layout(**state["layout"]), state["temperature"], offsets, thresholds, state["abstain_below"]
+        )
 
 
 def load(folder: str | os.PathLike[str], device: str = "auto") -> Classifier:

@@ -34,7 +34,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         random_state: int | None = None,
         verbose: bool = False,
     ) -> None:
-        self.model, self.config, self.settings, self.random_state, self.verbose = model, config, settings, random_state, verbose
+        self.model, self.config, self.settings, self.random_state, self.verbose = (
+            model,
+            config,
+            settings,
+            random_state,
+            verbose,
+        )
 
     def set_params(self, **parameters: Any) -> Self:
         nested = {name.replace("__", "."): parameters.pop(name) for name in list(parameters) if "__" in name}
@@ -47,11 +53,15 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         texts, labels = as_strings(X), np.asarray(y)
         labels = labels[:, 0] if labels.ndim == 2 and labels.shape[1] == 1 else labels
         if labels.shape[:1] != (len(texts),):
-            raise InputError(f"There are {len(texts):,} texts, and the labels have the shape {labels.shape}. Give one for each text.")
+            raise InputError(
+                f"There are {len(texts):,} texts, and the labels have the shape {labels.shape}. Give one for each text."
+            )
         user_texts(texts, None)  # refuses what is not text, as predict will
         if labels.ndim == 2:
             if not np.isin(labels, (0, 1)).all():
-                raise InputError("Multi-label y is a matrix of 0s and 1s. MultiLabelBinarizer makes one from lists of labels.")
+                raise InputError(
+                    "Multi-label y is a matrix of 0s and 1s. MultiLabelBinarizer makes one from lists of labels."
+                )
             self.classes_, names = np.arange(labels.shape[1]), [np.flatnonzero(row).tolist() for row in labels]
         else:
             if (row := next((i for i, label in enumerate(labels.tolist()) if not cell_text(label)), None)) is not None:
@@ -59,16 +69,29 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             self.classes_, numbers = np.unique(labels, return_inverse=True)
             names = numbers.tolist()
         table = {"text": texts, "label": names} | ({} if sample_weight is None else {"weight": list(sample_weight)})
-        fixed = {"data.text": "text", "data.label": "label", "data.test_share": 0, "data.weight": "weight" if "weight" in table else None}
+        fixed = {
+            "data.text": "text",
+            "data.label": "label",
+            "data.test_share": 0,
+            "data.weight": "weight" if "weight" in table else None,
+        }
         asked = {} if self.model is None else {"model": self.model}
         asked |= {} if self.random_state is None else {"training.seed": self.random_state}
         config = load_config(self.config, asked | dict(self.settings or {}) | fixed, data=table)
         # Classes go by number here, so that any labels come back exactly as they were given.
         numbers_by_name = {cell_text(label): str(number) for number, label in enumerate(self.classes_.tolist())}
         if isinstance(weights := config.training.class_weights, dict):
-            config = load_config(config, {"training.class_weights": {numbers_by_name.get(k, f"{k} "): v for k, v in weights.items()}})
-        if config.training.devices * config.training.nodes > 1 or config.training.init_from or config.decision.target_precision:
-            raise InputError("Several devices, training.init_from and decision.target_precision need a run. Use gramnet.train.")
+            config = load_config(
+                config, {"training.class_weights": {numbers_by_name.get(k, f"{k} "): v for k, v in weights.items()}}
+            )
+        if (
+            config.training.devices * config.training.nodes > 1
+            or config.training.init_from
+            or config.decision.target_precision
+        ):
+            raise InputError(
+                "Several devices, training.init_from and decision.target_precision need a run. Use gramnet.train."
+            )
         progress = LoggedProgress() if self.verbose else Progress()
         plan = prepare(config, progress)
         self.classifier_ = fit_classifier(plan.config, plan.splits, plan.job(progress))[0]

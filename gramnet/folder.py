@@ -104,7 +104,9 @@ def read_folder(folder: Path) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is truncated, or is not a gramnet model ({error}). {_REMEDY}") from None
     if version != FORMAT_VERSION:
-        raise InputError(f"{path} has format version {version!r}, and this gramnet reads {FORMAT_VERSION}. Upgrade gramnet.")
+        raise InputError(
+            f"{path} has format version {version!r}, and this gramnet reads {FORMAT_VERSION}. Upgrade gramnet."
+        )
     if manifest.pop("checksum", None) != _checksum(manifest):
         raise InputError(f"{path} was edited or damaged: its checksum does not match. {_REMEDY}")
     arrays = safetensors.numpy.load_file(_verified(folder, manifest["arrays"]))

@@ -12,7 +12,9 @@ from hypothesis import HealthCheck, settings
 import gramnet
 from gramnet.cli import main
 
-settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "quick", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("quick")
 
 TOPICS = {
@@ -23,7 +25,14 @@ TOPICS = {
 FILLER = ["the", "my", "please", "help", "today", "again", "is", "was", "very", "thanks", "we", "still"]
 SMALL = {
     "word_cnn": {"name": "word_cnn", "dim": 16, "filters": 8, "hidden": [16], "dropout": 0.1},
-    "char_cnn": {"name": "char_cnn", "filters": 32, "hidden": [32], "length": 160, "pooling": [2, 2, 1, 1, 1, 3], "kernel_sizes": [5, 3, 1, 1, 1, 3]},
+    "char_cnn": {
+        "name": "char_cnn",
+        "filters": 32,
+        "hidden": [32],
+        "length": 160,
+        "pooling": [2, 2, 1, 1, 1, 3],
+        "kernel_sizes": [5, 3, 1, 1, 1, 3],
+    },
     "lstm": {"name": "lstm", "dim": 16, "units": 16, "bidirectional": True, "dropout": 0.1},
     "mean_vectors": {"name": "mean_vectors", "dim": 16},
     "linear": {"name": "linear"},
@@ -56,12 +65,17 @@ def write_rows(path, rows, **dialect):
 
 def config_for(model, **training):
     rate = 1e-3 if model == "char_cnn" else 1e-2
-    return {"model": SMALL[model], "training": {"epochs": 6, "batch_size": 16, "learning_rate": rate, "refit": False} | training}
+    return {
+        "model": SMALL[model],
+        "training": {"epochs": 6, "batch_size": 16, "learning_rate": rate, "refit": False} | training,
+    }
 
 
 def python(code, *arguments, **env):
     """Standard output of a new interpreter."""
-    done = subprocess.run([sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, env=os.environ | env)
+    done = subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, env=os.environ | env
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 

@@ -28,7 +28,13 @@ def test_the_tables_hold_the_papers_rows():
 
 
 def test_overrides():
-    words = ["training.learning_rate=1e-3", "data.text=[a,b]", "data.label=no", "data.separator=|", "model.members.0.filters=7"]
+    words = [
+        "training.learning_rate=1e-3",
+        "data.text=[a,b]",
+        "data.label=no",
+        "data.separator=|",
+        "model.members.0.filters=7",
+    ]
     config = load_config({"training": {"epochs": 2}}, words)
     assert (config.training.learning_rate, config.training.epochs, config.model.members[0].filters) == (0.001, 2, 7)
     assert (config.data.text, config.data.label, config.data.separator) == (("a", "b"), ("no",), "|")

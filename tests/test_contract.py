@@ -131,7 +131,10 @@ def test_removing_the_top_span_costs_more_than_removing_a_random_one(trained, mo
         top, words = found.spans[0], text.split()
         size = len(top.text.split())
         start = random.integers(len(words) - size + 1)
-        shorter = [" ".join((text[: top.start] + text[top.end :]).split()), " ".join(words[:start] + words[start + size :])]
+        shorter = [
+            " ".join((text[: top.start] + text[top.end :]).split()),
+            " ".join(words[:start] + words[start + size :]),
+        ]
         assert text[top.start : top.end] == top.text
         falls.append(found.probability - classifier.predict_proba(shorter)[:, classifier.labels.index(found.label)])
     top_fall, random_fall = np.mean(falls, axis=0)

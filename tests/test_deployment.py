@@ -50,7 +50,9 @@ def test_a_damaged_folder_gets_a_clear_error(trained, pattern, damage, message):
         gramnet.load("saved")
 
 
-@pytest.mark.parametrize(("model", "change"), [("word_cnn", {"filters": 9}), ("lstm", {"units": 60_000}), ("linear", {"name": "os"})])
+@pytest.mark.parametrize(
+    ("model", "change"), [("word_cnn", {"filters": 9}), ("lstm", {"units": 60_000}), ("linear", {"name": "os"})]
+)
 def test_settings_that_do_not_fit_the_arrays_are_refused(trained, model, change):
     state = trained(model).state()
     write_folder(Path("saved"), pack(state | {"settings": state["settings"] | change}))
@@ -84,7 +86,10 @@ def test_an_export_that_differs_is_not_written(trained, cli, monkeypatch):
     monkeypatch.setattr(exporting, "score_in_batches", lambda *arguments: score(*arguments) + 0.01)
     assert "differs" in cli("export", trained("word_cnn").run, "--out", "out", status=1).err
     assert not Path("out").exists()
-    assert "holds the original" in cli("export", trained("linear").run, "--out", trained("linear").run / "model", status=2).err
+    assert (
+        "holds the original"
+        in cli("export", trained("linear").run, "--out", trained("linear").run / "model", status=2).err
+    )
 
 
 @pytest.mark.parametrize(("model", "size"), [("linear", 3_000), ("word_cnn", 120_000), ("blend", 200_000)])
@@ -116,9 +121,15 @@ def test_the_estimator_fits_every_model_quietly(model, capfd):
 
 def test_the_estimator_in_pipelines_and_searches():
     texts, labels = zip(*((row["text"], row["label"] == "apple") for row in make_rows(120)), strict=True)
-    pipeline = make_pipeline(FunctionTransformer(lambda texts: [text.upper() for text in texts]), gramnet.TextClassifier("linear"))
+    pipeline = make_pipeline(
+        FunctionTransformer(lambda texts: [text.upper() for text in texts]), gramnet.TextClassifier("linear")
+    )
     assert cross_val_score(pipeline, list(texts), list(labels), cv=3, scoring="roc_auc").min() > 0.95
-    search = GridSearchCV(pipeline, {"textclassifier__model__max_features": [1, 1000]}, cv=2).fit(list(texts), list(labels))
-    assert search.best_params_ == {"textclassifier__model__max_features": 1000} and search.predict(["refund card invoice"]).tolist() == [True]
+    search = GridSearchCV(pipeline, {"textclassifier__model__max_features": [1, 1000]}, cv=2).fit(
+        list(texts), list(labels)
+    )
+    assert search.best_params_ == {"textclassifier__model__max_features": 1000} and search.predict(
+        ["refund card invoice"]
+    ).tolist() == [True]
     both = np.array([[label, "late" in text, False] for text, label in zip(texts, labels, strict=True)], int)
     assert gramnet.TextClassifier("linear").fit(texts, both).predict(["late late parcel"]).tolist() == [[0, 1, 0]]

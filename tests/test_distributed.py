@@ -29,13 +29,27 @@ sys.exit(status)
 def test_under_torchrun_every_row_is_seen_once_and_one_rank_writes(tmp_path):
     (tmp_path / "data").mkdir()
     held = [row | {"weight": 1} for row in make_rows(101, 1)]
-    write_rows(tmp_path / "data/train.csv", [row | {"weight": 500 + i} for i, row in enumerate(make_rows(129))])  # the last batch has one row
+    write_rows(
+        tmp_path / "data/train.csv", [row | {"weight": 500 + i} for i, row in enumerate(make_rows(129))]
+    )  # the last batch has one row
     for name in ("validation", "test"):
         write_rows(tmp_path / f"data/{name}.csv", held)
     Path("config.yaml").write_text(json.dumps(config_for("word_cnn", epochs=2, device="cpu")))
     Path("recorder.py").write_text(RECORDER)
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    done = subprocess.run([*torchrun, "recorder.py", "train", "config.yaml", "--data", "data", "--out", "run", "data.weight=weight"], capture_output=True, text=True, timeout=200)
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    done = subprocess.run(
+        [*torchrun, "recorder.py", "train", "config.yaml", "--data", "data", "--out", "run", "data.weight=weight"],
+        capture_output=True,
+        text=True,
+        timeout=200,
+    )
     assert done.returncode == 0, done.stderr
     seen = [json.loads(Path(f"seen-{rank}.json").read_text()) for rank in range(2)]
     assert np.unique(seen[0] + seen[1], return_counts=True)[1].tolist() == [2] * 129 and len(seen[1]) == 128
@@ -48,8 +62,13 @@ def test_devices_starts_its_own_workers_for_a_blend_with_a_sharded_linear_member
     monkeypatch.setattr(ragged, "IN_MEMORY_BYTES", 100)  # the worker then maps the texts from disk
     hashed = {"name": "linear", "hash_bits": 14, "tolerance": 0.01}
     rows = sorted(make_rows(301), key=lambda row: row["label"])
-    config = config_for("blend", devices=2, device="cpu", epochs=4) | {"model": {"members": [SMALL["lstm"], hashed, "linear"]}}
-    together, alone = gramnet.train(config, data=rows), gramnet.train({"model": hashed, "training": {"refit": False}}, data=rows)
+    config = config_for("blend", devices=2, device="cpu", epochs=4) | {
+        "model": {"members": [SMALL["lstm"], hashed, "linear"]}
+    }
+    together, alone = (
+        gramnet.train(config, data=rows),
+        gramnet.train({"model": hashed, "training": {"refit": False}}, data=rows),
+    )
     assert gramnet.evaluate(together).accuracy > 0.9
     texts = gramnet.data.texts.Texts.of([row["text"] for row in make_rows(50, 1)])
     assert np.abs(together.model.members[1].scores(texts) - alone.scores(texts)).mean() < 0.05

@@ -30,7 +30,9 @@ def test_scores_added_in_batches_equal_scikit_learns(seed, rows, multilabel):
         card.add(truth[part], probabilities[part], chosen[part], probabilities[part].max(1))
     result = card.summary(list("abcd"))
     expected = metrics.precision_recall_fscore_support(truth, chosen, labels=range(4), zero_division=0)
-    np.testing.assert_allclose([(c.precision, c.recall, c.f1, c.support) for c in result.classes], np.transpose(expected))
+    np.testing.assert_allclose(
+        [(c.precision, c.recall, c.f1, c.support) for c in result.classes], np.transpose(expected)
+    )
     assert result.accuracy == pytest.approx(metrics.accuracy_score(truth, chosen))
     assert result.micro_f1 == pytest.approx(metrics.f1_score(truth, chosen, average="micro", zero_division=0))
     if not multilabel:
@@ -42,7 +44,9 @@ def test_scores_added_in_batches_equal_scikit_learns(seed, rows, multilabel):
 
 @pytest.mark.parametrize(("right", "total"), [(0, 10), (7, 10), (7600, 7600)])
 def test_the_interval_is_wilsons(right, total):
-    assert wilson_interval(right, total) == pytest.approx(tuple(binomtest(right, total).proportion_ci(method="wilson")), abs=1e-6)
+    assert wilson_interval(right, total) == pytest.approx(
+        tuple(binomtest(right, total).proportion_ci(method="wilson")), abs=1e-6
+    )
 
 
 def test_paired_intervals_cover_the_true_difference():
@@ -74,17 +78,24 @@ def test_with_many_rare_labels_the_thresholds_beat_predicting_nothing():
     scores = 2 * truth + random.normal(size=truth.shape)
     classifier = calibrate(Classifier(None, list(map(str, range(200)))), scores[:500], Rows(None, truth[:500]))
     probabilities = classifier.calibrated(scores[500:])
-    tuned, half = (metrics.f1_score(truth[500:], each, average="micro") for each in (classifier.decide(probabilities)[0], probabilities > 0.5))
+    tuned, half = (
+        metrics.f1_score(truth[500:], each, average="micro")
+        for each in (classifier.decide(probabilities)[0], probabilities > 0.5)
+    )
     assert tuned > 0.25 and tuned > half
 
 
-@pytest.mark.parametrize("chance", [lambda c: np.full_like(c, 0.949), lambda c: expit(6 * c), lambda c: 0.93 + 0.06 * np.sin(9 * c) ** 2 * c])
+@pytest.mark.parametrize(
+    "chance", [lambda c: np.full_like(c, 0.949), lambda c: expit(6 * c), lambda c: 0.93 + 0.06 * np.sin(9 * c) ** 2 * c]
+)
 def test_the_precision_bound_fails_no_more_often_than_it_states(chance):
     """`chance` is how likely a prediction is to be right, given its confidence: just short, rising, and erratic."""
     random, grid, failures, answered = np.random.default_rng(0), np.linspace(0, 1, 2001), 0, 0
     for _ in range(600):
         held, guide = random.random(1500), random.random(500)
-        threshold = certify(held, random.random(1500) < chance(held), guide, random.random(500) < chance(guide), 0.95, 0.9)
+        threshold = certify(
+            held, random.random(1500) < chance(held), guide, random.random(500) < chance(guide), 0.95, 0.9
+        )
         answered += threshold != ALWAYS
         failures += threshold != ALWAYS and chance(grid[grid >= threshold]).mean() < 0.95
     assert failures / 600 <= 0.1
@@ -93,7 +104,9 @@ def test_the_precision_bound_fails_no_more_often_than_it_states(chance):
 
 def test_a_precision_target_makes_the_model_abstain(cli):
     vague = [{"text": f"hello there {i}", "label": list(TOPICS)[i % 3]} for i in range(600)]
-    classifier = gramnet.train({"model": "linear", "decision": {"target_precision": 0.95}}, data=make_rows(2400) + vague)
+    classifier = gramnet.train(
+        {"model": "linear", "decision": {"target_precision": 0.95}}, data=make_rows(2400) + vague
+    )
     assert gramnet.load(classifier.run).predict(["refund card invoice", "hello there"]) == ["apple", None]
     result = gramnet.evaluate(classifier)
     assert 0.7 < result.coverage < 0.9 and result.precision > 0.95
@@ -113,7 +126,9 @@ def test_the_support_is_the_row_count(trained, count):
 
 
 def test_the_majority_baseline_one_class_output_and_long_texts_are_reported(trained):
-    rows = [{"text": "late parcel", "label": "zebra"}] * 98 + [{"text": "late parcel " * 90_000, "label": label} for label in ("zebra", "apple")]
+    rows = [{"text": "late parcel", "label": "zebra"}] * 98 + [
+        {"text": "late parcel " * 90_000, "label": label} for label in ("zebra", "apple")
+    ]
     result = gramnet.evaluate(trained("word_cnn"), rows)
     assert (result.majority_accuracy, result.truncated, result.classes[0].recall) == (0.99, 2, 0)
     assert any("predicts 'zebra' for every row" in note for note in result.notes)
@@ -136,7 +151,9 @@ class Page(HTMLParser):
 def test_texts_and_labels_stay_text_everywhere(cli, tmp_path):
     labels = ["<script>alert(1)</script>", "[red]\x1b[2J好", "=SUM(A1)"]
     rows = make_rows(120, topics=dict(zip(labels, TOPICS.values(), strict=True)))
-    test = write_rows(tmp_path / "test.jsonl", [{"text": '"><img src=x onerror=y> late parcel', "label": label} for label in labels])
+    test = write_rows(
+        tmp_path / "test.jsonl", [{"text": '"><img src=x onerror=y> late parcel', "label": label} for label in labels]
+    )
     run = gramnet.train(data=rows, model="linear").run
     for words in (["evaluate", run, "--data", test, "--report", "page.html"], ["explain", run], ["inspect", test]):
         printed = cli(*words).out
@@ -155,7 +172,9 @@ def test_compare_uses_one_split_and_passes_over_a_worse_model(cli, data, tmp_pat
     found = json.loads(cli(*words, "--json", "--report", "page.html").out)
     poor, linear, _ = found["models"]
     assert found["best"] == "linear" and found["recommended"] != "poor"
-    assert poor["difference_interval"][1] < 0 and poor["difference"] == pytest.approx(poor["accuracy"] - linear["accuracy"])
+    assert poor["difference_interval"][1] < 0 and poor["difference"] == pytest.approx(
+        poor["accuracy"] - linear["accuracy"]
+    )
     assert len({(Path(entry["run"]) / "test/texts.bin").read_bytes() for entry in found["models"]}) == 1
     assert "Use " in Page("page.html").text
     assert "holds a run" in cli(*words, status=2).err

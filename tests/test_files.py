@@ -27,7 +27,9 @@ def read(source, *settings, notes=None):
     note = (notes if notes is not None else []).append
     corpus = read_corpus(open_source(load_config(None, settings, data=source).data, note), note)
     rows = corpus.rows
-    labels = [[corpus.labels[i] for i in row.nonzero()[0]] if rows.multilabel else corpus.labels[row] for row in rows.targets]
+    labels = [
+        [corpus.labels[i] for i in row.nonzero()[0]] if rows.multilabel else corpus.labels[row] for row in rows.targets
+    ]
     return list(zip(rows.texts, labels, strict=True))
 
 
@@ -44,7 +46,12 @@ def test_any_separator_and_line_end(delimiter, end, name):
     assert read(write_rows(Path(name), DICTS, delimiter=delimiter, lineterminator=end, quoting=csv.QUOTE_ALL)) == ROWS
 
 
-@given(st.lists(st.text('ab ,;\t"\n\'é', min_size=1, max_size=12).filter(lambda t: t == t.strip()), min_size=1, max_size=6), st.sampled_from(",;\t"))
+@given(
+    st.lists(
+        st.text("ab ,;\t\"\n'é", min_size=1, max_size=12).filter(lambda t: t == t.strip()), min_size=1, max_size=6
+    ),
+    st.sampled_from(",;\t"),
+)
 def test_whatever_a_csv_writer_writes_reads_back(texts, delimiter):
     rows = [{"label": "a", "text": text, "id": i} for i, text in enumerate(texts)]
     assert read(write_rows(Path("rows.csv"), rows, delimiter=delimiter)) == [(text, "a") for text in texts]
@@ -90,7 +97,10 @@ def test_a_stray_quote_in_a_tsv_swallows_no_rows():
 
 def test_zhangs_layout_and_joined_columns():
     saved("zhang/classes.txt", "World\nSports\n")
-    saved("zhang/train.csv", '"1","A title","Some\\nwords here"\n"2","Big game","It was won"\n"1","More news","Of the day"\n')
+    saved(
+        "zhang/train.csv",
+        '"1","A title","Some\\nwords here"\n"2","Big game","It was won"\n"1","More news","Of the day"\n',
+    )
     assert read("zhang")[:2] == [("A title\nSome\\nwords here", "World"), ("Big game\nIt was won", "Sports")]
     assert read("zhang", "data.escaped_newlines=true")[0][0] == "A title\nSome\nwords here"
     assert read([{"a": "x", "b": "y", "c": "z"}], "data.text=[b,a]", "data.label=c") == [("y\nx", "z")]

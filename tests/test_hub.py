@@ -44,7 +44,9 @@ def split(columns, count, seed, labelled=True):
 
 
 def local_copy(name, folder, monkeypatch, **changes):
-    sizes = {"sms_spam": {}, "sst2": {"validation": 30, "test": 40}, "imdb": {"test": 30, "unsupervised": 40}}.get(name, {"test": 30})
+    sizes = {"sms_spam": {}, "sst2": {"validation": 30, "test": 40}, "imdb": {"test": 30, "unsupervised": 40}}.get(
+        name, {"test": 30}
+    )
     for seed, (part, count) in enumerate(({"train": 300} | sizes).items()):
         split(SCHEMAS[name], count, seed, labelled=count != 40).to_parquet(folder / f"{part}.parquet")
     monkeypatch.setitem(hub.BENCHMARKS, name, replace(hub.BENCHMARKS[name], location=str(folder), **changes))
@@ -71,7 +73,9 @@ def test_a_whole_benchmark_is_shown_beside_the_papers(tmp_path, monkeypatch, cli
 def test_any_repository_and_dataset_objects(tmp_path):
     split(["text", "label"], 90, 0).to_parquet(tmp_path / "set" / "train.parquet")
     classifier = gramnet.train(data=f"hf:{tmp_path / 'set'}", model="linear")
-    mixed = datasets.concatenate_datasets([split(["text", "label"], 30, 1), split(["text", "label"], 12, 2, labelled=False)])
+    mixed = datasets.concatenate_datasets(
+        [split(["text", "label"], 30, 1), split(["text", "label"], 12, 2, labelled=False)]
+    )
     result = gramnet.evaluate(classifier, mixed.shuffle(seed=0))
     assert (result.examples, result.unlabelled, result.labels) == (30, 12, sorted(NAMES))
 
@@ -79,11 +83,17 @@ def test_any_repository_and_dataset_objects(tmp_path):
 def test_amazon_full_comes_from_its_archive(tmp_path, monkeypatch):
     with tarfile.open(tmp_path / "amazon.tgz", "w:gz") as archive:
         for name, count in (("csv/train.csv", 90), ("csv/test.csv", 30), ("../outside.txt", 1)):
-            lines = "".join(f'"{NAMES.index(row["label"]) + 1}","a title","{row["text"]}"\n' for row in make_rows(count, count))
+            lines = "".join(
+                f'"{NAMES.index(row["label"]) + 1}","a title","{row["text"]}"\n' for row in make_rows(count, count)
+            )
             member = tarfile.TarInfo(name)
             member.size = len(lines)
             archive.addfile(member, io.BytesIO(lines.encode()))
-    monkeypatch.setitem(hub.BENCHMARKS, "amazon_full", replace(hub.BENCHMARKS["amazon_full"], location=(tmp_path / "amazon.tgz").as_uri()))
+    monkeypatch.setitem(
+        hub.BENCHMARKS,
+        "amazon_full",
+        replace(hub.BENCHMARKS["amazon_full"], location=(tmp_path / "amazon.tgz").as_uri()),
+    )
     result = gramnet.evaluate(gramnet.train(data="amazon_full", model="linear"))
     assert (result.examples, result.labels) == (30, ["1", "2", "3"]) and not list(tmp_path.rglob("outside.txt"))
 

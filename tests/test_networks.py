@@ -17,7 +17,7 @@ from gramnet.training.step import Stepper, batch_arrays
 PLAIN = {"dropout": 0, "token_dropout": 0}
 WORDS = PLAIN | {"vector_dropout": 0, "dim": 12, "init_std": 0.5}
 SETTINGS = [
-    WordCnn(**WORDS, filters=5),
+    WordCnn(**WORDS, filters=17, hidden=(40,)),
     WordCnn(**WORDS, filters=3, kernel_sizes=(2, 1, 6), hidden=()),
     WordCnn(**WORDS, filters=3, kernel_sizes=(1,)),
     CharCnn(**PLAIN, filters=6, hidden=(9,), length=200),
@@ -57,7 +57,9 @@ def test_outputs_and_gradients_match_the_textbook(settings, lengths, device):
             (output * direction).sum().backward()
     torch.testing.assert_close(*outputs, atol=1e-5, rtol=1e-4)
     gradients = textbook.translate({name: parameter.grad for name, parameter in ours.named_parameters()})
-    torch.testing.assert_close(gradients, {name: p.grad for name, p in textbook.named_parameters()}, atol=2e-5, rtol=1e-3)
+    torch.testing.assert_close(
+        gradients, {name: p.grad for name, p in textbook.named_parameters()}, atol=2e-5, rtol=1e-3
+    )
     assert all(gradient.any() for gradient in gradients.values()) or max(lengths) == 1
 
 
@@ -74,7 +76,7 @@ def test_the_word_cnn_kernel_and_its_dense_form_match_the_textbook(settings, tab
     (ours, textbook), lengths = twins(settings), np.array([9, 0, 1, 2, 40])
     ids, starts = batch(lengths), np.arange(5) * 40
     kernel = word_cnn_kernel.WordCnnKernel(settings, {k: v.numpy() for k, v in ours.state_dict().items()}, 71, 3)
-    scores = kernel.scores([Ragged(ids.numpy().reshape(-1).astype(np.int32), starts, starts + lengths)])
+    scores = kernel.scores(Ragged(ids.numpy().reshape(-1).astype(np.int32), starts, starts + lengths))
     torch.testing.assert_close(torch.from_numpy(scores), textbook(ids), atol=1e-5, rtol=1e-4)
     torch.testing.assert_close(ours.head((ours.convolve(ids) + ours.bias).relu()), textbook(ids), atol=1e-5, rtol=1e-4)
 
@@ -132,7 +134,9 @@ def test_a_replayed_graph_makes_the_same_updates(settings, optimizer):
     for graphed in (True, False):
         network = twins(settings, "cuda")[0]
         step = Stepper(network, make_optimizers(network, training, device), training, device, alone=graphed)
-        batches = [batch_arrays(batch((8 + 4 * (i % 2), 3), seed=i).numpy(), np.array([0, 2]), None, 0.5) for i in range(12)]
+        batches = [
+            batch_arrays(batch((8 + 4 * (i % 2), 3), seed=i).numpy(), np.array([0, 2]), None, 0.5) for i in range(12)
+        ]
         losses.append(torch.stack([step(*arrays, 1 - i / 12) for i, arrays in enumerate(batches)]))
         assert (step.graphs is not None and all(step.graphs.values())) == graphed
     torch.testing.assert_close(*losses, atol=2e-3, rtol=2e-3)

@@ -20,7 +20,11 @@ from gramnet.training import descent, linear
 from tests.conftest import TOPICS, make_rows, python
 
 COUNTS = {"tf": "count", "idf": "off", "norm": "none"}
-corpora = st.lists(st.lists(st.sampled_from("aa bb cc dd ee the".split()), min_size=3, max_size=25).map(" ".join), min_size=2, max_size=12)
+corpora = st.lists(
+    st.lists(st.sampled_from(["aa", "bb", "cc", "dd", "ee", "the"]), min_size=3, max_size=25).map(" ".join),
+    min_size=2,
+    max_size=12,
+)
 
 
 def counted(text, order):
@@ -48,12 +52,27 @@ def test_worked_example_of_tf_idf():
     np.testing.assert_allclose(matrix.toarray()[0], [0.707, 0, 0.707, 0], atol=1e-3)
 
 
-@given(corpora, corpora, st.integers(1, 3), st.sampled_from(["binary", "count", "log"]), st.booleans(), st.booleans(), st.booleans())
+@given(
+    corpora,
+    corpora,
+    st.integers(1, 3),
+    st.sampled_from(["binary", "count", "log"]),
+    st.booleans(),
+    st.booleans(),
+    st.booleans(),
+)
 def test_the_matrix_equals_scikit_learns(texts, new, order, tf, idf, normalize, stop):
     stop_words = ["the"] if stop and any(set(text.split()) != {"the"} for text in texts) else None
-    ours = NgramVectorizer(ngrams=order, tf=tf, idf="smooth" if idf else "off", norm="l2" if normalize else "none", stop_words=stop_words)
+    ours = NgramVectorizer(
+        ngrams=order, tf=tf, idf="smooth" if idf else "off", norm="l2" if normalize else "none", stop_words=stop_words
+    )
     theirs = TfidfVectorizer(
-        ngram_range=(1, order), binary=tf == "binary", sublinear_tf=tf == "log", use_idf=idf, norm="l2" if normalize else None, stop_words=stop_words
+        ngram_range=(1, order),
+        binary=tf == "binary",
+        sublinear_tf=tf == "log",
+        use_idf=idf,
+        norm="l2" if normalize else None,
+        stop_words=stop_words,
     )
     np.testing.assert_allclose(ours.fit_transform(texts).toarray(), theirs.fit_transform(texts).toarray(), rtol=1e-5)
     np.testing.assert_allclose(ours.transform(new).toarray(), theirs.transform(new).toarray(), rtol=1e-5)
@@ -62,7 +81,10 @@ def test_the_matrix_equals_scikit_learns(texts, new, order, tf, idf, normalize, 
 
 @given(corpora)
 def test_character_ngrams_equal_scikit_learns_on_padded_texts(texts):
-    ours, theirs = NgramVectorizer(ngrams=0, char_ngrams=(2, 4), **COUNTS), CountVectorizer(analyzer="char", ngram_range=(2, 4))
+    ours, theirs = (
+        NgramVectorizer(ngrams=0, char_ngrams=(2, 4), **COUNTS),
+        CountVectorizer(analyzer="char", ngram_range=(2, 4)),
+    )
     sums = [v.fit_transform(each).sum(0).A1 for v, each in ((ours, texts), (theirs, [f" {text} " for text in texts]))]
     expected = {f"[{name}]": count for name, count in zip(theirs.get_feature_names_out(), sums[1], strict=True)}
     assert dict(zip(ours.get_feature_names_out(), sums[0], strict=True)) == expected
@@ -85,7 +107,10 @@ def test_hashing_keeps_the_weights_and_moves_only_the_columns():
 
 @pytest.mark.parametrize("setting", ["min_df=1000", "max_df=0.0001", "min_count=100000"])
 def test_pruning_everything_names_the_setting(setting, cli, data):
-    assert f"{setting} leaves no features" in cli("train", "--data", data, "--model", "linear", f"model.{setting}", "--out", "run", status=2).err
+    assert (
+        f"{setting} leaves no features"
+        in cli("train", "--data", data, "--model", "linear", f"model.{setting}", "--out", "run", status=2).err
+    )
     cli("train", "--data", data, "--model", "linear", "--out", "run")  # the failed run is not in the way
 
 
@@ -100,13 +125,17 @@ def test_the_solver_reaches_scikit_learns_optimum(method, classes):
     rows = noisy_rows(classes)
     texts, labels = [row["text"] for row in rows], [row["label"] for row in rows]
     settings = {"name": "linear", "method": method, "c": 2, "tf": "count", "tolerance": 1e-5, "max_passes": 2000}
-    ours = gramnet.train({"model": settings, "data": {"test_share": 0, "validation_share": 0}}, data=rows).scores(Texts.of(texts))
+    ours = gramnet.train({"model": settings, "data": {"test_share": 0, "validation_share": 0}}, data=rows).scores(
+        Texts.of(texts)
+    )
     matrix = NgramVectorizer().fit_transform(texts).toarray().astype(float)
     if method == "naive_bayes":
         expected = MultinomialNB().fit(matrix, labels).predict_joint_log_proba(matrix)
         expected = expected[:, 1] - expected[:, 0] if classes == 2 else expected
     else:  # the bias is one more feature, as in liblinear
-        oracle = {"svm": LinearSVC, "logistic": LogisticRegression}[method](C=2, fit_intercept=False, tol=1e-8, max_iter=10_000)
+        oracle = {"svm": LinearSVC, "logistic": LogisticRegression}[method](
+            C=2, fit_intercept=False, tol=1e-8, max_iter=10_000
+        )
         matrix = np.c_[matrix, np.ones(len(rows))]
         expected = oracle.fit(matrix, labels).decision_function(matrix)
     np.testing.assert_allclose(ours[:, 1] - ours[:, 0] if classes == 2 else ours, expected, atol=5e-3)
@@ -117,7 +146,9 @@ def test_nbsvm_is_an_svm_on_features_scaled_by_their_log_count_ratios():
     texts, positive = [row["text"] for row in rows], np.array([row["label"] == "c01" for row in rows])
     features = {"tf": "binary", "idf": "off", "norm": "none"}
     settings = {"name": "linear", "ratio_power": 1, "tolerance": 1e-5, "max_passes": 5000} | features
-    ours = gramnet.train({"model": settings, "data": {"test_share": 0, "validation_share": 0}}, data=rows).scores(Texts.of(texts))
+    ours = gramnet.train({"model": settings, "data": {"test_share": 0, "validation_share": 0}}, data=rows).scores(
+        Texts.of(texts)
+    )
     matrix = NgramVectorizer(**features).fit_transform(texts).toarray()
     p, q = (matrix[side].sum(0) * matrix.sum() / matrix[side].sum() / 2 + 1 for side in (positive, ~positive))
     scaled = np.c_[matrix * np.log(p / q), np.ones(len(rows))]
@@ -128,7 +159,10 @@ def test_nbsvm_is_an_svm_on_features_scaled_by_their_log_count_ratios():
 @pytest.mark.parametrize("bits", [None, 16])
 def test_streaming_a_file_sorted_by_label_matches_the_fit_in_memory(bits, monkeypatch):
     rows = sorted(noisy_rows(4, 1200), key=lambda row: row["label"])
-    config, texts = {"model": {"name": "linear", "hash_bits": bits, "min_df": 2}}, [row["text"] for row in noisy_rows(4, 300)]
+    config, texts = (
+        {"model": {"name": "linear", "hash_bits": bits, "min_df": 2}},
+        [row["text"] for row in noisy_rows(4, 300)],
+    )
     whole = gramnet.train(config, data=rows)
     monkeypatch.setattr(linear, "IN_MEMORY_NGRAMS", 0)
     monkeypatch.setattr(linear, "IN_MEMORY_HASHED_NGRAMS", 0)
@@ -145,7 +179,9 @@ def test_each_user_gets_their_own_weights_and_a_new_user_the_global_ones():
     ]
     classifier = gramnet.train({"model": {"name": "linear", "hash_bits": 20}, "data": {"user": "user"}}, data=rows)
     assert classifier.predict(["offer note"] * 3, users=["ann", "bob", "new"]) == ["ham", "spam", "spam"]
-    np.testing.assert_allclose(classifier.predict_proba(["offer note"], users=["new"]), classifier.predict_proba(["offer note"]))
+    np.testing.assert_allclose(
+        classifier.predict_proba(["offer note"], users=["new"]), classifier.predict_proba(["offer note"])
+    )
 
 
 @pytest.mark.parametrize("setting", ["model.hash_bits=20", "model.method=naive_bayes", "model.stem=english"])
@@ -160,7 +196,13 @@ def test_inspect_counts_ngrams_and_faults(cli, tmp_path):
     (tmp_path / "rows.csv").write_text("\n".join(["text,label", *lines]))
     found = json.loads(cli("inspect", "rows.csv", "--ngrams", 2, "--json", "model=word_cnn", "model.max_tokens=3").out)
     assert (found["examples"], found["unlabelled"], found["labels"]) == (5, 1, {"a": 2, "b": 2})
-    assert (found["tokens"], found["types"], found["duplicates"], found["conflicts"], found["truncation_rate"]) == (12, 7, 1, 1, 0.25)
+    assert (found["tokens"], found["types"], found["duplicates"], found["conflicts"], found["truncation_rate"]) == (
+        12,
+        7,
+        1,
+        1,
+        0.25,
+    )
     assert Counter(found["ngrams"]).most_common(2) == [("the cat", 3), ("cat sat", 2)]
     assert found["ngrams_by_label"]["a"]["the cat"] == 2
     assert "the cat (2)" in cli("inspect", "rows.csv", "--ngrams", 2).out

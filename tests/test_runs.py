@@ -43,7 +43,13 @@ def test_a_run_holds_its_resolved_config_and_its_logs(data):
     assert folder == Path("runs/rows-word_cnn") and config["data"]["source"] == str(data)
     assert None not in [config["training"][key] for key in ("epochs", "batch_size", "learning_rate", "refit")]
     events = EventAccumulator(str(folder)).Reload()
-    wanted = {"train/loss", "train/learning_rate", "train/texts_per_second", "validation/accuracy", "validation/macro_f1"}
+    wanted = {
+        "train/loss",
+        "train/learning_rate",
+        "train/texts_per_second",
+        "validation/accuracy",
+        "validation/macro_f1",
+    }
     assert wanted <= set(events.Tags()["scalars"]) and events.PluginTagToContent("hparams")
     assert events.Images("test/confusion")[0].encoded_image_string.startswith(b"\x89PNG")
 
@@ -65,7 +71,10 @@ def test_a_run_never_overwrites_another_unasked(cli, data):
 
 @pytest.mark.parametrize(
     ("given", "header"),
-    [("late parcel\n\nrefund\n", "text,prediction"), ("id\ttext\n1\tlate parcel\n2\t\n3\trefund\n", "id\ttext\tprediction")],
+    [
+        ("late parcel\n\nrefund\n", "text,prediction"),
+        ("id\ttext\n1\tlate parcel\n2\t\n3\trefund\n", "id\ttext\tprediction"),
+    ],
 )
 def test_predict_reads_standard_input(given, header, trained, cli, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(given.encode())))
@@ -86,7 +95,9 @@ def test_predict_keeps_types_and_loses_nothing_on_bad_input(trained, cli):
 
 def test_early_stopping_keeps_the_best_epoch():
     wrong = [row | {"label": list(TOPICS)[(i + (i % 5 == 0)) % 3]} for i, row in enumerate(make_rows(60, seed=1))]
-    folder = gramnet.train(config_for("word_cnn", epochs=40, patience=2), data={"train": make_rows(), "validation": wrong, "test": wrong}).run
+    folder = gramnet.train(
+        config_for("word_cnn", epochs=40, patience=2), data={"train": make_rows(), "validation": wrong, "test": wrong}
+    ).run
     losses, accuracies = scalars(folder, "validation/loss"), scalars(folder, "validation/accuracy")
     assert len(losses) == np.argmin(losses) + 3 < 40
     assert gramnet.evaluate(folder).accuracy == pytest.approx(accuracies[np.argmin(losses)], abs=1e-6)
@@ -94,7 +105,10 @@ def test_early_stopping_keeps_the_best_epoch():
 
 def test_the_character_cnn_learns_on_five_seeds_of_five(data):
     config = {"model": {"name": "char_cnn", "filters": 32, "hidden": [64]}, "training": {"epochs": 8}}
-    accuracies = [gramnet.evaluate(gramnet.train(config, [f"training.seed={seed}"], data=data), data).accuracy for seed in range(5)]
+    accuracies = [
+        gramnet.evaluate(gramnet.train(config, [f"training.seed={seed}"], data=data), data).accuracy
+        for seed in range(5)
+    ]
     assert min(accuracies) > 0.7
 
 
@@ -121,7 +135,9 @@ def crash_and_resume(config, crashes):
     assert model_of("broken") == model_of("whole")
 
 
-@pytest.mark.parametrize(("model", "optimizer"), [("word_cnn", "adadelta"), ("lstm", "sgd"), ("char_cnn", "adamw"), ("blend", "adamw")])
+@pytest.mark.parametrize(
+    ("model", "optimizer"), [("word_cnn", "adadelta"), ("lstm", "sgd"), ("char_cnn", "adamw"), ("blend", "adamw")]
+)
 def test_a_resumed_run_ends_with_the_same_weights(model, optimizer, data):
     config = config_for(model, epochs=3, batch_size=32, optimizer=optimizer, refit=True, monitor="accuracy")
     crash_and_resume(config | {"data": {"source": data}}, [4, 9, 9])
@@ -155,7 +171,9 @@ def test_a_signal_leaves_a_run_that_resumes(number, data):
     Path("config.yaml").write_text(json.dumps(config))
     command = [sys.executable, "-m", "gramnet", "train", "config.yaml", "--data", data, "--out", "broken"]
     # A shell starts background jobs with SIGINT ignored, and children inherit that.
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
         while process.poll() is None and not Path("broken/checkpoint/train.pt").exists():
             time.sleep(0.005)
         process.send_signal(number)
@@ -230,7 +248,9 @@ def test_texts_on_disk_and_the_cache_change_nothing_and_are_never_stale(data, mo
     assert [model_of(gramnet.train(config, ["data.cache=ids"], data=data).run) for _ in range(2)] == [plain, plain]
     assert encoded.count("ids") == 1
     data.write_text(data.read_text().replace("late", "late late"))
-    assert model_of(gramnet.train(config, ["data.cache=ids"], data=data).run) == model_of(gramnet.train(config, data=data).run)
+    assert model_of(gramnet.train(config, ["data.cache=ids"], data=data).run) == model_of(
+        gramnet.train(config, data=data).run
+    )
 
 
 def test_benchmark_saves_its_table_and_skips_finished_runs(cli, tmp_path):
@@ -266,6 +286,11 @@ print([i for i, pair in enumerate(zip(before, state())) if pair[0] != pair[1]])
 @pytest.mark.cuda
 @pytest.mark.parametrize("model", ["word_cnn", "char_cnn", "lstm", "mean_vectors"])
 def test_a_model_trained_on_a_gpu_scores_alike_on_a_cpu(model, data):
-    classifier, texts = gramnet.train(config_for(model, device="cuda"), data=data), [row["text"] for row in make_rows(30, 1)]
-    np.testing.assert_allclose(gramnet.load(classifier.run, "cpu").predict_proba(texts), classifier.predict_proba(texts), atol=1e-4)
+    classifier, texts = (
+        gramnet.train(config_for(model, device="cuda"), data=data),
+        [row["text"] for row in make_rows(30, 1)],
+    )
+    np.testing.assert_allclose(
+        gramnet.load(classifier.run, "cpu").predict_proba(texts), classifier.predict_proba(texts), atol=1e-4
+    )
     assert gramnet.evaluate(classifier).accuracy > 0.8

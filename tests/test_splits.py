@@ -25,14 +25,30 @@ def texts_by_split(rows, *settings):
 def test_splits_are_stratified_seeded_and_blind_to_the_order_of_the_file():
     rows = [{"text": f"text {i}", "label": "rare" if i < 100 else "common"} for i in range(1000)]
     splits = split(rows)
-    assert [splits.whole(name).counts(2).tolist() for name in ("train", "validation", "test")] == [[729, 81], [81, 9], [90, 10]]
-    assert texts_by_split(rows) == texts_by_split(random.Random(0).sample(rows, 1000)) != texts_by_split(rows, "training.seed=1")
+    assert [splits.whole(name).counts(2).tolist() for name in ("train", "validation", "test")] == [
+        [729, 81],
+        [81, 9],
+        [90, 10],
+    ]
+    assert (
+        texts_by_split(rows)
+        == texts_by_split(random.Random(0).sample(rows, 1000))
+        != texts_by_split(rows, "training.seed=1")
+    )
     assert split(rows, "data.max_rows=200").train.counts(2).min() > 5
 
 
-@given(st.lists(st.tuples(st.integers(0, 25), st.sampled_from(["{}", "{}!", " {} .", "({})"]), st.integers(0, 40)), max_size=120), st.booleans())
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 25), st.sampled_from(["{}", "{}!", " {} .", "({})"]), st.integers(0, 40)), max_size=120
+    ),
+    st.booleans(),
+)
 def test_copies_and_groups_never_straddle_a_split(drawn, grouped):
-    rows = [{"text": form.format(f"text {n}"), "label": "ab"[n % 2], "who": who} for n, form, who in [(0, "{}", 0), (1, "{}", 1), *drawn]]
+    rows = [
+        {"text": form.format(f"text {n}"), "label": "ab"[n % 2], "who": who}
+        for n, form, who in [(0, "{}", 0), (1, "{}", 1), *drawn]
+    ]
     rows += [{"text": f"more {i}", "label": "ab"[i % 2], "who": 100 + i} for i in range(4)]
     splits = split(rows, "decision.target_precision=0.9", *(["data.group=who"] * grouped))
     homes = {}
@@ -44,7 +60,10 @@ def test_copies_and_groups_never_straddle_a_split(drawn, grouped):
 
 
 def test_a_split_by_time_never_trains_on_the_future():
-    rows = [{"text": f"{i:03}", "label": "ab"[i % 2], "at": f"{1900 + i}-01-31"} for i in random.Random(0).sample(range(100), 100)]
+    rows = [
+        {"text": f"{i:03}", "label": "ab"[i % 2], "at": f"{1900 + i}-01-31"}
+        for i in random.Random(0).sample(range(100), 100)
+    ]
     found = texts_by_split(rows, "data.time=at")
     assert found["train"][-1] < found["validation"][0] and found["validation"][-1] < found["test"][0] == "090"
     with pytest.raises(gramnet.InputError, match="row 0: the time is '01/02/2024'"):
@@ -53,7 +72,10 @@ def test_a_split_by_time_never_trains_on_the_future():
 
 def test_folds_test_every_row_once():
     rows = [{"text": f"text {i}", "label": "ab"[i % 2]} for i in range(103)]
-    tested = [texts_by_split({"train": rows[:90], "test": rows[90:]}, "data.folds=5", f"data.fold={fold}")["test"] for fold in range(5)]
+    tested = [
+        texts_by_split({"train": rows[:90], "test": rows[90:]}, "data.folds=5", f"data.fold={fold}")["test"]
+        for fold in range(5)
+    ]
     assert sorted(sum(tested, [])) == sorted(row["text"] for row in rows) and min(map(len, tested)) >= 19
 
 
@@ -80,7 +102,11 @@ def test_overlap_in_given_splits_is_reported_with_the_score_without_it():
     [
         ([{"text": "a", "label": "x"}] * 5, [], "only one class, 'x'"),
         ([{"text": " ", "label": label} for label in "xyxy"], [], "blank .coverage 0%"),
-        ([{"text": f"привет мир {i % 2}", "label": i % 2} for i in range(40)], ["model=char_cnn"], "alphabet covers 10.0%"),
+        (
+            [{"text": f"привет мир {i % 2}", "label": i % 2} for i in range(40)],
+            ["model=char_cnn"],
+            "alphabet covers 10.0%",
+        ),
         (make_rows(30), ["training.class_weights={aple: 2}"], "Did you mean 'apple'"),
         ([{"text": "a", "label": "x", "w": "heavy"}], ["data.weight=w"], "row 0: the weight is 'heavy'"),
     ],
@@ -91,7 +117,10 @@ def test_data_that_cannot_be_learned_from_stops_before_training(rows, settings, 
 
 
 def test_balanced_weights_give_each_class_the_same_total():
-    train = split([{"text": f"t {i}", "label": "spam" if i < 10 else "ham"} for i in range(1000)], "training.class_weights=balanced").train
+    train = split(
+        [{"text": f"t {i}", "label": "spam" if i < 10 else "ham"} for i in range(1000)],
+        "training.class_weights=balanced",
+    ).train
     np.testing.assert_allclose(np.bincount(train.targets, train.weights), len(train) / 2, rtol=1e-5)
 
 

@@ -65,7 +65,9 @@ def test_the_key_index_is_a_dict(batches):
     for batch in batches:
         keys = [key << 4 for key in batch]  # so that many share a slot
         assert index.find(np.array(keys, np.uint64)).tolist() == [expected.get(key, -1) for key in keys]
-        assert index.add(np.array(keys, np.uint64)).tolist() == [expected.setdefault(key, len(expected)) for key in keys]
+        assert index.add(np.array(keys, np.uint64)).tolist() == [
+            expected.setdefault(key, len(expected)) for key in keys
+        ]
     assert index.keys().tolist() == list(expected)
 
 

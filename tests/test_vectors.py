@@ -25,7 +25,9 @@ def as_text(words, table):
 
 
 GLOVE = as_text(WORDS, TABLE)
-BINARY = b"5 3\n" + b"".join(word.replace(" ", "_").encode() + b" " + row.tobytes() + b"\n" for word, row in zip(WORDS, TABLE, strict=True))
+BINARY = b"5 3\n" + b"".join(
+    word.replace(" ", "_").encode() + b" " + row.tobytes() + b"\n" for word, row in zip(WORDS, TABLE, strict=True)
+)
 
 
 def load(content, name="vectors.txt", first=100):
@@ -66,10 +68,14 @@ def topic_vectors():
     return words, table
 
 
-@pytest.mark.parametrize(("model", "tuning"), [("word_cnn", "frozen"), ("word_cnn", "both"), ("lstm", "tuned"), ("mean_vectors", "frozen")])
+@pytest.mark.parametrize(
+    ("model", "tuning"), [("word_cnn", "frozen"), ("word_cnn", "both"), ("lstm", "tuned"), ("mean_vectors", "frozen")]
+)
 def test_a_word_that_train_lacks_still_gets_its_vector(model, tuning, caplog):
     Path("vectors.txt").write_bytes(as_text(*topic_vectors()))
-    run = gramnet.train(config_for(model), ["model.vectors=vectors.txt", f"model.tuning={tuning}"], data=make_rows()).run
+    run = gramnet.train(
+        config_for(model), ["model.vectors=vectors.txt", f"model.tuning={tuning}"], data=make_rows()
+    ).run
     Path("vectors.txt").unlink()
     classifier = gramnet.load(run)
     assert "coverage 100.0%" in caplog.text and classifier.model.settings.dim == 8
@@ -82,11 +88,22 @@ def test_a_word_that_train_lacks_still_gets_its_vector(model, tuning, caplog):
 @pytest.mark.parametrize("model", ["word_cnn", "dv_ngram"])
 def test_a_hub_models_tokenizer_and_token_table(model):
     words, table = topic_vectors()
-    pieces = {"type": "WordPiece", "unk_token": "[UNK]", "continuing_subword_prefix": "##", "max_input_chars_per_word": 100}
+    pieces = {
+        "type": "WordPiece",
+        "unk_token": "[UNK]",
+        "continuing_subword_prefix": "##",
+        "max_input_chars_per_word": 100,
+    }
     pieces["vocab"] = {word: number for number, word in enumerate([*words, "[UNK]", "##s"])}
     Path("hub").mkdir()
-    Path("hub/tokenizer.json").write_text(json.dumps({"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "BertPreTokenizer"}, "model": pieces}))
-    safetensors.numpy.save_file({"embeddings.word_embeddings.weight": np.pad(table, ((0, 2), (0, 0)))}, "hub/model.safetensors")
+    Path("hub/tokenizer.json").write_text(
+        json.dumps(
+            {"version": "1.0", "added_tokens": [], "pre_tokenizer": {"type": "BertPreTokenizer"}, "model": pieces}
+        )
+    )
+    safetensors.numpy.save_file(
+        {"embeddings.word_embeddings.weight": np.pad(table, ((0, 2), (0, 0)))}, "hub/model.safetensors"
+    )
     run = gramnet.train(config_for(model), ["model.vectors=hub"], data=make_rows()).run
     shutil.rmtree("hub")
     assert gramnet.evaluate(run).accuracy > 0.9
@@ -107,12 +124,16 @@ def test_synonyms_are_seeded_and_drawn_geometrically():
 
 def test_the_thesaurus_changes_training_and_not_the_test_rows():
     Path("th.dat").write_text(MYTHES)
-    plain, augmented = (gramnet.train(config_for("char_cnn", epochs=1, thesaurus=path), data=make_rows()) for path in (None, "th.dat"))
+    plain, augmented = (
+        gramnet.train(config_for("char_cnn", epochs=1, thesaurus=path), data=make_rows()) for path in (None, "th.dat")
+    )
     assert not np.allclose(plain.predict_proba("package"), augmented.predict_proba("package"))
     assert (plain.run / "test/texts.bin").read_bytes() == (augmented.run / "test/texts.bin").read_bytes()
 
 
-@pytest.mark.parametrize(("setting", "remedy"), [("training.thesaurus=none.dat", "mythes-en-us"), ("model.vectors=none.txt", "GloVe")])
+@pytest.mark.parametrize(
+    ("setting", "remedy"), [("training.thesaurus=none.dat", "mythes-en-us"), ("model.vectors=none.txt", "GloVe")]
+)
 def test_a_missing_file_gets_its_remedy(setting, remedy):
     with pytest.raises(gramnet.InputError, match=f"no such file.*{remedy}"):
         gramnet.train({"model": SMALL["word_cnn"]}, [setting], data=make_rows())

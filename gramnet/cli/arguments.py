@@ -31,7 +31,11 @@ def parse(argv: list[str]) -> argparse.Namespace:
     train = command("train", "train a model and score it on the test split", "training.epochs=3")
     train.add_argument("config", nargs="?", metavar="CONFIG.yaml")
     train.add_argument("--data", metavar="SOURCE", help=_SOURCE)
-    train.add_argument("--model", metavar="NAME", help="blend (the default), word_cnn, char_cnn, lstm, linear, mean_vectors or dv_ngram")
+    train.add_argument(
+        "--model",
+        metavar="NAME",
+        help="blend (the default), word_cnn, char_cnn, lstm, linear, mean_vectors or dv_ngram",
+    )
     train.add_argument("--out", metavar="RUN", help="the run's folder (default: a new one under runs/)")
     train.add_argument("--resume", action="store_true", help="go on from the last checkpoint in --out")
     train.add_argument("--overwrite", action="store_true", help="replace the run in --out")
@@ -40,7 +44,9 @@ def parse(argv: list[str]) -> argparse.Namespace:
     evaluate.add_argument("--data", metavar="SOURCE", help=f"{_SOURCE} (default: the run's own test split)")
 
     predict = command("predict", "add a prediction and a confidence to each row", "data.text=body", run=True)
-    predict.add_argument("file", nargs="?", metavar="FILE", help="a table, or a text on each line; - for standard input")
+    predict.add_argument(
+        "file", nargs="?", metavar="FILE", help="a table, or a text on each line; - for standard input"
+    )
     predict.add_argument("--text", action="append", help="a text to classify; may be repeated")
     predict.add_argument("--user", help="the user of the --text, for a personalised model")
     predict.add_argument("--out", metavar="FILE", help=".csv, .tsv, .jsonl or .parquet (default: standard output)")
@@ -52,13 +58,24 @@ def parse(argv: list[str]) -> argparse.Namespace:
     explain = command("explain", "show the n-grams behind a linear model, or the spans behind a prediction", run=True)
     explain.add_argument("--text", help="the text whose prediction to explain")
 
-    compare = command("compare", "train several models on one split, and name the cheapest good one", "data.label=topic")
+    compare = command(
+        "compare", "train several models on one split, and name the cheapest good one", "data.label=topic"
+    )
     compare.add_argument("--data", metavar="SOURCE", help=_SOURCE)
-    compare.add_argument("--models", default="linear,mean_vectors,word_cnn,blend", metavar="A,B,C", help="names or configs (default: %(default)s)")
+    compare.add_argument(
+        "--models",
+        default="linear,mean_vectors,word_cnn,blend",
+        metavar="A,B,C",
+        help="names or configs (default: %(default)s)",
+    )
 
     benchmark = command("benchmark", "run configs on data sets, beside the published results", "training.epochs=3")
-    benchmark.add_argument("--data", default="ag_news", metavar="NAMES", help="sources, separated by commas (default: %(default)s)")
-    benchmark.add_argument("--configs", nargs="+", default=["blend"], metavar="FILES", help="configs, tables of configs, or model names")
+    benchmark.add_argument(
+        "--data", default="ag_news", metavar="NAMES", help="sources, separated by commas (default: %(default)s)"
+    )
+    benchmark.add_argument(
+        "--configs", nargs="+", default=["blend"], metavar="FILES", help="configs, tables of configs, or model names"
+    )
     benchmark.add_argument("--seeds", type=_positive, default=1, metavar="N")
     benchmark.add_argument("--folds", type=_positive, metavar="K", help="cross-validate on all of each source's rows")
 
@@ -67,7 +84,9 @@ def parse(argv: list[str]) -> argparse.Namespace:
     export.add_argument("--max-size", metavar="SIZE", help="prune and quantise until the folder fits, such as 2MB")
 
     compare.add_argument("--out", metavar="DIR", help="where the runs go (default: a new folder under runs/)")
-    benchmark.add_argument("--out", default="runs/benchmark", metavar="DIR", help="where the runs and the table go (default: %(default)s)")
+    benchmark.add_argument(
+        "--out", default="runs/benchmark", metavar="DIR", help="where the runs and the table go (default: %(default)s)"
+    )
     for sub in (evaluate, inspect, explain, compare, benchmark):
         sub.add_argument("--json", action="store_true", help="print one JSON object")
     for sub in (evaluate, compare):
@@ -81,7 +100,12 @@ def parse(argv: list[str]) -> argparse.Namespace:
     for before, word in zip(argv, argv[1:], strict=False):
         if before == "--text" and rest[-1:] == ["--text"]:  # a text may begin with a dash
             rest[-1] = f"--text={word}"
-        elif before not in takes_value and sub.get_default("takes_settings") and _SETTING.fullmatch(word) and "/" not in word.partition("=")[0]:
+        elif (
+            before not in takes_value
+            and sub.get_default("takes_settings")
+            and _SETTING.fullmatch(word)
+            and "/" not in word.partition("=")[0]
+        ):
             settings.append(word)
         else:
             rest.append(word)

@@ -13,7 +13,11 @@ def run(arguments: Namespace) -> None:
         results = benchmark(sources, configs, arguments.settings, arguments.seeds, arguments.folds, out, progress)
     if arguments.json:
         return say_json(results)
-    say_table(["data", "config", "runs", "accuracy", "spread", "seconds", "published", ""], map(_row, results.rows), left=(0, 1, 7))
+    say_table(
+        ["data", "config", "runs", "accuracy", "spread", "seconds", "published", ""],
+        map(_row, results.rows),
+        left=(0, 1, 7),
+    )
     say(f"Saved in {out / 'results.csv'} and results.json.")
 
 
@@ -21,4 +25,13 @@ def _row(row: Result) -> list[object]:
     spread = "" if row.spread is None else f"{100 * row.spread:.2f}"
     published = f"{row.published_accuracy:.2%}" if row.published_accuracy else ""
     remarks = [row.published_model, None if row.comparable else "not comparable: not a full official set"]
-    return [row.data, row.config, row.runs, f"{row.accuracy:.2%}", spread, f"{row.seconds:.1f}", published, "; ".join(filter(None, remarks))]
+    return [
+        row.data,
+        row.config,
+        row.runs,
+        f"{row.accuracy:.2%}",
+        spread,
+        f"{row.seconds:.1f}",
+        published,
+        "; ".join(filter(None, remarks)),
+    ]

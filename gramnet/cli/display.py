@@ -62,7 +62,9 @@ class Bar:
         self.done = done
         rate = (done - self.first[1]) / max(now - self.first[0], 1e-9)
         left = time.strftime("%H:%M:%S", time.gmtime(seconds := (total - done) / rate if rate else 0))
-        pace = f"{rate:,.0f} texts/s  {f'{seconds // 86400:.0f}d ' if seconds >= 86400 else ''}{left} left" if rate else ""
+        pace = (
+            f"{rate:,.0f} texts/s  {f'{seconds // 86400:.0f}d ' if seconds >= 86400 else ''}{left} left" if rate else ""
+        )
         if self.console.is_terminal:
             self._draw(done, total, f"{status}  {pace}")
         elif now - self.logged >= LOG_SECONDS or done >= total:
@@ -73,7 +75,12 @@ class Bar:
         from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
         if self.live is None:
-            columns = TextColumn(self.stage, markup=False), BarColumn(None), TaskProgressColumn(), TextColumn("{task.description}", markup=False)
+            columns = (
+                TextColumn(self.stage, markup=False),
+                BarColumn(None),
+                TaskProgressColumn(),
+                TextColumn("{task.description}", markup=False),
+            )
             self.live = Progress(*columns, console=self.console, refresh_per_second=2, redirect_stdout=False)
             self.live.add_task("")
             self.live.start()

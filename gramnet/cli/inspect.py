@@ -29,8 +29,13 @@ def run(arguments: Namespace) -> None:
     ]
     say_table(["", ""], summary, left=(0, 1))
     title = f"commonest {arguments.ngrams}-grams"
-    tops = {label: "  ".join(f"{name} ({count:,})" for name, count in top.items()) for label, top in found.ngrams_by_label.items()}
-    say_table(["label", "rows", title], [(label, count, tops[label]) for label, count in found.labels.items()], left=(0, 2))
+    tops = {
+        label: "  ".join(f"{name} ({count:,})" for name, count in top.items())
+        for label, top in found.ngrams_by_label.items()
+    }
+    say_table(
+        ["label", "rows", title], [(label, count, tops[label]) for label, count in found.labels.items()], left=(0, 2)
+    )
     say_table([title, "count"], found.ngrams.items())
     if found.conflict_examples:
         say_table(["texts with conflicting labels"], [[text] for text in found.conflict_examples])

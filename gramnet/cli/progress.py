@@ -26,7 +26,9 @@ class Shown(Progress):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
         self.bar.close()
         if isinstance(error, KeyboardInterrupt) and self.run and self.resumable:
             error.args = (f"Go on with: gramnet train --resume --out={shlex.quote(str(self.run))}",)

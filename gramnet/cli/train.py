@@ -11,7 +11,9 @@ def run(arguments: Namespace) -> None:
     from gramnet.cli.progress import Shown
     from gramnet.training import run as runs
 
-    config = runs.request(arguments.config, arguments.settings, arguments.data, arguments.model, arguments.out, arguments.resume)
+    config = runs.request(
+        arguments.config, arguments.settings, arguments.data, arguments.model, arguments.out, arguments.resume
+    )
     with Shown(resumable=True) as progress:
         outcome = runs.run(config, arguments.out, arguments.resume, arguments.overwrite, progress)
     if not progress.quiet:

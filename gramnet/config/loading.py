@@ -80,7 +80,9 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"{path}: no such file. Give a YAML config, or pass data with --data.")
     if path.stat().st_size > limits.CONFIG_BYTES:
-        raise InputError(f"{path} is over {limits.CONFIG_BYTES:,} bytes, too large for a config. Pass data with --data.")
+        raise InputError(
+            f"{path} is over {limits.CONFIG_BYTES:,} bytes, too large for a config. Pass data with --data."
+        )
     try:
         with path.open("rb") as file:
             tree = yaml.load(file, _Loader)
@@ -116,7 +118,9 @@ def _scalar(text: str) -> Any:
     try:
         return yaml.load(text, _Loader)
     except yaml.YAMLError:
-        raise InputError(f"Cannot read the value {text!r}. Write a list as [a,b] and a mapping as '{{a: 1}}'.") from None
+        raise InputError(
+            f"Cannot read the value {text!r}. Write a list as [a,b] and a mapping as '{{a: 1}}'."
+        ) from None
 
 
 def _assign(tree: dict[str, Any], key: str, value: Any) -> None:

@@ -100,12 +100,18 @@ class WordNetwork(Network, Tokenizing):
     @model_validator(mode="after")
     def _something_to_freeze(self) -> Self:
         if self.tuning != "tuned" and not self.vectors:
-            raise ValueError(f"tuning '{self.tuning}' keeps pretrained vectors fixed; give them with model.vectors=FILE")
+            raise ValueError(
+                f"tuning '{self.tuning}' keeps pretrained vectors fixed; give them with model.vectors=FILE"
+            )
         return self
 
 
 class WordCnn(WordNetwork):
-    auto: ClassVar[dict[str, Any]] = Network.auto | {"vector_learning_rate": 0.04, "weight_decay": 0.1, "label_smoothing": 0.15}
+    auto: ClassVar[dict[str, Any]] = Network.auto | {
+        "vector_learning_rate": 0.04,
+        "weight_decay": 0.1,
+        "label_smoothing": 0.15,
+    }
 
     name: Literal["word_cnn"] = "word_cnn"
     init_std: Positive = 0.1
@@ -174,7 +180,11 @@ def _named(value: Any) -> Any:
 
 
 def _default_members() -> tuple[Any, ...]:
-    return WordCnn(), Linear(), Linear(method="logistic", ratio_power=0.5, c=20, min_df=2, ngrams=None, char_ngrams=(2, 6))
+    return (
+        WordCnn(),
+        Linear(),
+        Linear(method="logistic", ratio_power=0.5, c=20, min_df=2, ngrams=None, char_ngrams=(2, 6)),
+    )
 
 
 class Blend(Section):

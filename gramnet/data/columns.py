@@ -32,7 +32,11 @@ def texts_of(table: Table, data: Data) -> Texts:
     if len(names) > 1 and matches(table.header, "text") and not any(matches(table.header, name) for name in names):
         names = ("text",)  # already joined
     parts = [table.strings(name, "data.text") for name in names]
-    joined = parts[0] if len(parts) == 1 else ["\n".join(filter(None, map(str.strip, row))) for row in zip(*parts, strict=True)]
+    joined = (
+        parts[0]
+        if len(parts) == 1
+        else ["\n".join(filter(None, map(str.strip, row))) for row in zip(*parts, strict=True)]
+    )
     if data.escaped_newlines:
         joined = [text.replace("\\n", "\n") for text in joined]
     has_users = data.user is not None and matches(table.header, data.user)
@@ -90,7 +94,9 @@ def weights_of(table: Table, name: str) -> Array:
     weights = np.array([_number(cell) for cell in table.strings(name, "data.weight")])
     if (bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))).size:
         value = table.column(name, "data.weight")[bad[0]]
-        raise InputError(f"{table.place(bad[0])}: the weight is {listing([value])}. Give a number from 0 up, such as 1.5.")
+        raise InputError(
+            f"{table.place(bad[0])}: the weight is {listing([value])}. Give a number from 0 up, such as 1.5."
+        )
     return weights
 
 

@@ -75,7 +75,9 @@ def _is_quoted(file: TextFile, width: int, header_line: int) -> bool:
     if not (quotes and full_lines):
         return quotes
     try:
-        return not any("\n" in cell or "\r" in cell for _, cells in _records(file.lines(), "\t", '"', "") for cell in cells)
+        return not any(
+            "\n" in cell or "\r" in cell for _, cells in _records(file.lines(), "\t", '"', "") for cell in cells
+        )
     except InputError:
         return False
 

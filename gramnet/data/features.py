@@ -62,7 +62,9 @@ class Columns:
 
     def count(self, chunk: Texts) -> Matrix:
         grams = self.extract(chunk, self.mask)
-        return Matrix(grams.counts, self.index.find(grams.keys) if self.index else grams.keys.astype(np.int32), grams.offsets)
+        return Matrix(
+            grams.counts, self.index.find(grams.keys) if self.index else grams.keys.astype(np.int32), grams.offsets
+        )
 
     def count_all(self, texts: Texts) -> Matrix:
         return Matrix.stack(texts.map(self.count))

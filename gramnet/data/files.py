@@ -42,11 +42,16 @@ def arrow_tables(batches: Iterable[Any], origin: str, kind: str = "") -> Iterato
     for whole in batches:
         metadata = json.loads((whole.schema.metadata or {}).get(b"huggingface", "{}"))
         features = metadata.get("info", {}).get("features", {})
-        types = {column.name: column.type for column in whole.schema if "ClassLabel" not in str(features.get(column.name))}
+        types = {
+            column.name: column.type for column in whole.schema if "ClassLabel" not in str(features.get(column.name))
+        }
         step = max(min(TABLE_ROWS, len(whole) * TABLE_BYTES // max(whole.nbytes, 1)), 1)
         for batch in (whole.slice(start, step) for start in range(0, max(len(whole), 1), step)):
             header = batch.schema.names
-            columns = [_named(column.to_pylist(), features.get(name)) for name, column in zip(header, batch.columns, strict=True)]
+            columns = [
+                _named(column.to_pylist(), features.get(name))
+                for name, column in zip(header, batch.columns, strict=True)
+            ]
             yield Table(origin, header, list(columns), range(done + 1, done + len(batch) + 1), "row", kind, types)
             done += len(batch)
 
@@ -56,7 +61,9 @@ def _named(values: list[Any], feature: Any) -> list[Any]:
     if not isinstance(inner, dict) or inner.get("_type") != "ClassLabel":
         return values
     names = dict(enumerate(inner["names"])) | {-1: None}
-    return [[names.get(i, i) for i in value] if isinstance(value, list) else names.get(value, value) for value in values]
+    return [
+        [names.get(i, i) for i in value] if isinstance(value, list) else names.get(value, value) for value in values
+    ]
 
 
 def _guess_format(file: TextFile, data: Data, labelled: bool) -> str:

@@ -71,7 +71,11 @@ def _infer(rows: list[list[str]], data: Data) -> Header | None:
     if width == 2:
         return Header([*data.label, *data.text][:: -1 if label else 1], 0, 0)
     # Only prose is joined into the text: a column of ids or ratings could give the label away.
-    if numbered and width <= 4 and all(2 * sum(" " in c for c in column) >= sum(map(bool, column)) for column in columns[1:]):
+    if (
+        numbered
+        and width <= 4
+        and all(2 * sum(" " in c for c in column) >= sum(map(bool, column)) for column in columns[1:])
+    ):
         return Header([*data.label, *(f"{data.text[0]}.{i}" for i in range(1, width))], 0, 0)
     return None
 

@@ -58,9 +58,16 @@ def inspect_source(config: Config, order: int, note: Note) -> Inspection:
     if order > 1 and texts.size > LISTED_BYTES:
         note(f"The {order}-grams are counted in about {LISTED_BYTES >> 20} MB of evenly spaced texts.")
         rows = rows.take(slice(None, None, -(-texts.size // LISTED_BYTES)))
-    counts = dict(sorted(zip(corpus.labels, corpus.rows.counts(len(corpus.labels)).tolist(), strict=True), key=lambda pair: label_order(pair[0])))
+    counts = dict(
+        sorted(
+            zip(corpus.labels, corpus.rows.counts(len(corpus.labels)).tolist(), strict=True),
+            key=lambda pair: label_order(pair[0]),
+        )
+    )
     by_label = {
-        label: _commonest(listed, rows.texts.take(rows.targets[:, i] if rows.multilabel else rows.targets == i), TOP_BY_LABEL)
+        label: _commonest(
+            listed, rows.texts.take(rows.targets[:, i] if rows.multilabel else rows.targets == i), TOP_BY_LABEL
+        )
         for i, label in enumerate(corpus.labels)
     }
     firsts, conflicted = _copies(corpus)
@@ -106,7 +113,11 @@ def _rates(network: WordNetwork | CharCnn, texts: Texts, trained: Array) -> dict
     """What a network would not know in new texts, and how many texts it would cut short."""
     if trained.all() or not trained.any():
         trained = np.arange(len(texts)) % 10 != 9
-    encoder: Encoder = CharEncoder(network) if isinstance(network, CharCnn) else WordEncoder(network, frequent_words(network, texts.take(trained)))
+    encoder: Encoder = (
+        CharEncoder(network)
+        if isinstance(network, CharCnn)
+        else WordEncoder(network, frequent_words(network, texts.take(trained)))
+    )
     known, total = np.sum(list(texts.take(~trained).map(encoder.coverage)), axis=0).tolist()
     cut = sum(texts.map(lambda chunk: int((encoder.whole(chunk).lengths > encoder.limit).sum())))
     return {"unknown_rate": (total - known) / max(total, 1), "truncation_rate": cut / len(texts)}

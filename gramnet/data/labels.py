@@ -47,7 +47,9 @@ class LabelIndex:
             self.numbers[name] = self.folded[_fold(name)] = len(self.names)
             self.names.append(name)
             return
-        place = table.place(next(i for i, label in enumerate(labels) if name in (label if isinstance(label, tuple) else (label,))))
+        place = table.place(
+            next(i for i, label in enumerate(labels) if name in (label if isinstance(label, tuple) else (label,)))
+        )
         if twin is None:
             raise InputError(
                 f"{place}: {listing([name])} takes the labels past the limit of {limits.CLASSES:,} classes. "

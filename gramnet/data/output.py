@@ -66,7 +66,11 @@ def _rows(columns: Sequence[Sequence[Any]], separator: str) -> bytes:
 def _flat(value: Any) -> str:
     if type(value) is float and value == value:
         return repr(value)
-    return json.dumps(value, ensure_ascii=False, default=_json_value) if isinstance(value, list | dict) else cell_text(value)
+    return (
+        json.dumps(value, ensure_ascii=False, default=_json_value)
+        if isinstance(value, list | dict)
+        else cell_text(value)
+    )
 
 
 def _write_parquet(tables: Iterable[Table], file: IO[bytes]) -> None:
@@ -79,8 +83,13 @@ def _write_parquet(tables: Iterable[Table], file: IO[bytes]) -> None:
         try:
             if writer is None:
                 header = table.header
-                found = [table.types.get(name) or pyarrow.array(column).type for name, column in zip(names, table.columns, strict=True)]
-                writer = pyarrow.parquet.ParquetWriter(file, pyarrow.schema(zip(names, map(_settled, found), strict=True)))
+                found = [
+                    table.types.get(name) or pyarrow.array(column).type
+                    for name, column in zip(names, table.columns, strict=True)
+                ]
+                writer = pyarrow.parquet.ParquetWriter(
+                    file, pyarrow.schema(zip(names, map(_settled, found), strict=True))
+                )
             _check_same(header, table)
             writer.write_table(pyarrow.table(dict(zip(names, map(list, table.columns), strict=True)), writer.schema))
         except pyarrow.ArrowException as error:

@@ -54,7 +54,10 @@ class Corpus:
 
 def read_corpus(source: Source, note: Note) -> Corpus:
     data = source.data
-    spool, index = Spool(np.uint8, data.cache), LabelIndex(data.similar_labels, data.label if len(data.label) > 1 else ())
+    spool, index = (
+        Spool(np.uint8, data.cache),
+        LabelIndex(data.similar_labels, data.label if len(data.label) > 1 else ()),
+    )
     parts: dict[str, list[Array]] = defaultdict(list)
     for split, read in source.splits.items():
         for table in read():

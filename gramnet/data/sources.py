@@ -119,7 +119,14 @@ def _read_classes(folder: Path, data: Data, note: Note) -> Iterator[Table]:
         part = found[start : start + TABLE_ROWS // 16]
         texts = ["".join(TextFile(file, data.encoding).lines()) for _, file in part]
         columns = [[str(file.relative_to(folder)) for _, file in part], [label for label, _ in part], texts]
-        yield Table(str(folder), ["file", "label", "text"], list(columns), range(start + 1, start + len(part) + 1), "file", "folder")
+        yield Table(
+            str(folder),
+            ["file", "label", "text"],
+            list(columns),
+            range(start + 1, start + len(part) + 1),
+            "file",
+            "folder",
+        )
 
 
 def _objects(source: Any, data: Data, labelled: bool, note: Note, origin: str = "") -> dict[str, Reader]:
@@ -153,7 +160,9 @@ def _read_object(source: Any, origin: str) -> Iterator[Table]:
     else:
         if isinstance(source, list) and all(isinstance(row, Mapping) for row in source):
             source = {key: [row.get(key) for row in source] for key in dict.fromkeys(chain.from_iterable(source))}
-        sizes = {len(c) if hasattr(c, "__len__") else -1 for c in source.values()} if isinstance(source, Mapping) else {}
+        sizes = (
+            {len(c) if hasattr(c, "__len__") else -1 for c in source.values()} if isinstance(source, Mapping) else {}
+        )
         if len(sizes) != 1 or -1 in sizes:
             raise InputError(
                 f"Cannot read {origin} as data. Give a path, a pandas, Polars or `datasets` table, "

@@ -88,7 +88,9 @@ def split_corpus(corpus: Corpus, config: Config, note: Note, known: Sequence[str
     members = {name: np.flatnonzero(split == job) for job, name in enumerate(SPLITS)}
     if data.max_rows and data.max_rows < len(members["train"]):
         note(f"data.max_rows keeps {data.max_rows:,} of the {len(members['train']):,} training rows, chosen at random.")
-        members["train"] = np.sort(np.random.default_rng(config.training.seed).permutation(members["train"])[: data.max_rows])
+        members["train"] = np.sort(
+            np.random.default_rng(config.training.seed).permutation(members["train"])[: data.max_rows]
+        )
     rows, labels, classes = _renumbered(corpus, members["train"], known)
     if classes < 2 - rows.multilabel:
         raise InputError(
@@ -200,7 +202,9 @@ def _weights(rows: Rows, train: Array, labels: list[str], asked: str | dict[str,
         by_class = counts.mean() / np.maximum(counts, 1)
         if isinstance(asked, dict):
             if unknown := next((name for name in asked if name not in labels), None):
-                raise InputError(f"training.class_weights names '{unknown}', which is no label. {suggest(unknown, labels)}")
+                raise InputError(
+                    f"training.class_weights names '{unknown}', which is no label. {suggest(unknown, labels)}"
+                )
             by_class = np.array([asked.get(name, 1.0) for name in labels])
         if rows.multilabel:
             known = rows.targets[:, : len(labels)]

@@ -60,7 +60,9 @@ class StoredTest:
                 utf8.release()
             return TestRows(rows, **json.loads((self.folder / "labels.json").read_bytes()))
         except Exception as error:  # a damaged archive fails in many ways
-            raise InputError(f"The test rows in {self.folder} are damaged ({error}). Pass them again with --data.") from None
+            raise InputError(
+                f"The test rows in {self.folder} are damaged ({error}). Pass them again with --data."
+            ) from None
 
     def seen_keys(self) -> Array | None:
         """The sorted copy keys of the rows that the run fitted on."""

@@ -48,6 +48,8 @@ class TextFile:
             if isinstance(error, UnicodeDecodeError) and errors == "strict":
                 # Decoding runs a block ahead of the lines, so read again to find the place.
                 marked = enumerate(self.lines("backslashreplace"), 1)
-                number = next((n for (n, line), other in zip(marked, self.lines("ignore"), strict=False) if line != other), 1)
+                number = next(
+                    (n for (n, line), other in zip(marked, self.lines("ignore"), strict=False) if line != other), 1
+                )
                 value = f"byte 0x{error.object[error.start]:02x}"
             raise InputError(f"{self}, line {number:,} is not {self.encoding} ({value}). {self.remedy}") from None

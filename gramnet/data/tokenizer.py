@@ -100,7 +100,9 @@ def _reducer(lowercase: bool, stem: str | None, lemmatize: str | None) -> Callab
         try:
             steps.append(snowball.Stemmer(stem).stemWord)
         except (KeyError, UnicodeError):
-            raise InputError(f"stem is '{stem}', which has no stemmer. {suggest(stem, snowball.algorithms())}") from None
+            raise InputError(
+                f"stem is '{stem}', which has no stemmer. {suggest(stem, snowball.algorithms())}"
+            ) from None
 
     @lru_cache(maxsize=1 << 18)
     def reduce(word: str) -> str:
@@ -141,7 +143,9 @@ def _other_end(text: Array, start: int) -> int:
         return face if face > start else i
     if kind == FLAG and i < len(text) and text[i] >> SHIFT == FLAG:
         i += 1
-    while i < len(text) and (text[i] >> SHIFT == MARK or (text[i] >> SHIFT == SYMBOL and text[i - 1] & POINT == _JOINER)):
+    while i < len(text) and (
+        text[i] >> SHIFT == MARK or (text[i] >> SHIFT == SYMBOL and text[i - 1] & POINT == _JOINER)
+    ):
         i += 1
     return i
 

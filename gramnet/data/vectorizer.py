@@ -45,7 +45,9 @@ class NgramVectorizer(TransformerMixin, BaseEstimator):
         matrix = self.featurizer_.weigh(counts)
         if not settings.hash_bits:
             if users is not None:
-                raise InputError("Users' own n-grams are hashed, and have no names. Set hash_bits, such as hash_bits=22.")
+                raise InputError(
+                    "Users' own n-grams are hashed, and have no names. Set hash_bits, such as hash_bits=22."
+                )
             kept = np.flatnonzero(self.featurizer_.idf >= 0)
             names = [name or "" for name in columns.names(packed, kept)]
             order = sorted(range(len(names)), key=names.__getitem__)

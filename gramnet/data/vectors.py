@@ -15,7 +15,9 @@ from gramnet.data.tokenizer import Tokenizer
 from gramnet.errors import InputError, listing, require
 
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?\s*(\d+) (\d+)\s*")
-_TOKEN_TABLE = re.compile(r"(^|\.)(word_embeddings\.weight|embed_tokens\.weight|wte\.weight|shared\.weight|embeddings)$")
+_TOKEN_TABLE = re.compile(
+    r"(^|\.)(word_embeddings\.weight|embed_tokens\.weight|wte\.weight|shared\.weight|embeddings)$"
+)
 _WORD_STARTS = ("\u0120", "\u2581")  # how byte-level BPE and SentencePiece write a leading space
 _BLOCK = 4096
 _LONGEST_WORD = 1000
@@ -31,7 +33,9 @@ class Vectors:
         """A token table's pieces that start a word, by their spelling."""
         pieces = require("tokenizers", "tokenizers").Tokenizer.from_str(self.tokenizer).compile().get_vocab()
         marked = any(piece[:1] in _WORD_STARTS for piece in list(pieces)[:1000])
-        rows = {p.lstrip("".join(_WORD_STARTS)): row for p, row in pieces.items() if not marked or p[:1] in _WORD_STARTS}
+        rows = {
+            p.lstrip("".join(_WORD_STARTS)): row for p, row in pieces.items() if not marked or p[:1] in _WORD_STARTS
+        }
         words = sorted(word for word, row in rows.items() if row < len(self.table))
         return words, self.table[[rows[word] for word in words]]
 
@@ -102,7 +106,9 @@ def _blocks(file: TextFile) -> Iterator[tuple[list[str], Array]]:
         done = 0
         for words, table, places in _binary_blocks(raw, dim, file) if binary else _text_blocks(file, dim):
             if not (finite := np.isfinite(table).all(1)).all():
-                raise InputError(f"{file}, {'vector' if binary else 'line'} {places[finite.argmin()]:,} holds NaN or infinity. Remove it.")
+                raise InputError(
+                    f"{file}, {'vector' if binary else 'line'} {places[finite.argmin()]:,} holds NaN or infinity. Remove it."
+                )
             done += len(words)
             yield words, table
     if not done or count not in (None, done):
@@ -116,7 +122,11 @@ def _is_text(numbers: bytes) -> bool:
 
 
 def _text_blocks(file: TextFile, dim: int) -> Iterator[tuple[list[str], Array, list[int]]]:
-    lines = ((number, line.rstrip()) for number, line in enumerate(file.lines(), 1) if line.strip() and (number > 1 or not dim))
+    lines = (
+        (number, line.rstrip())
+        for number, line in enumerate(file.lines(), 1)
+        if line.strip() and (number > 1 or not dim)
+    )
     words, numbers, places = [], [], []
     width = dim
     for number, line in chain(lines, [(0, "")]):
@@ -157,7 +167,9 @@ def _parse(numbers: list[str], places: list[int], file: TextFile) -> Array:
     except ValueError:
         if len(numbers) > 1:
             return np.concatenate([_parse([row], [place], file) for row, place in zip(numbers, places, strict=True)])
-        raise InputError(f"{file}, line {places[0]:,} has something other than a number in {listing(numbers)}. Remove it.") from None
+        raise InputError(
+            f"{file}, line {places[0]:,} has something other than a number in {listing(numbers)}. Remove it."
+        ) from None
 
 
 def _binary_blocks(raw: IO[bytes], dim: int, file: TextFile) -> Iterator[tuple[list[str], Array, list[int]]]:
@@ -166,13 +178,19 @@ def _binary_blocks(raw: IO[bytes], dim: int, file: TextFile) -> Iterator[tuple[l
         rest, at = rest + more, 0
         words, values = [], []
         while (space := rest.find(b" ", at)) >= 0 and space + 1 + 4 * dim <= len(rest):
-            words.append(rest[at:space].lstrip(b"\n").decode(errors="replace"))  # word2vec cuts long words mid-character
+            words.append(
+                rest[at:space].lstrip(b"\n").decode(errors="replace")
+            )  # word2vec cuts long words mid-character
             at = space + 1 + 4 * dim
             values.append(rest[space + 1 : at])
         rest = rest[at:]
         if not words:
             break
-        yield words, np.frombuffer(b"".join(values), "<f4").reshape(-1, dim), list(range(done + 1, done + len(words) + 1))
+        yield (
+            words,
+            np.frombuffer(b"".join(values), "<f4").reshape(-1, dim),
+            list(range(done + 1, done + len(words) + 1)),
+        )
         done += len(words)
     if rest.strip():
         raise InputError(f"{file} ends inside vector {done + 1:,}. It is truncated; download it again.")

@@ -39,7 +39,9 @@ def blend_weights(members: Sequence[Array], rows: Rows) -> list[float]:
 
     fits = [_fit_scale(scores, rows) for scores in members]
     # Each member is calibrated first, so that equal shares mean an equal say.
-    logits = np.stack([scale * s + (0 if offsets is None else offsets) for s, (scale, offsets, _) in zip(members, fits, strict=True)])
+    logits = np.stack(
+        [scale * s + (0 if offsets is None else offsets) for s, (scale, offsets, _) in zip(members, fits, strict=True)]
+    )
     truth, weights = _soft_truth(rows, logits.shape[2]), _row_weights(rows)
 
     def objective(shares: Array) -> tuple[float, Array]:

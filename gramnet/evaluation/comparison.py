@@ -45,7 +45,13 @@ class Comparison:
 
         header = ["model", "accuracy", "macro F1", "against best", "on validation", "training", "texts/s", "size"]
         return header, [
-            [e.model, f"{e.accuracy:.2%}", f"{e.macro_f1:.3f}", against(e, e.difference_interval), against(e, e.validation_interval)]
+            [
+                e.model,
+                f"{e.accuracy:.2%}",
+                f"{e.macro_f1:.3f}",
+                against(e, e.difference_interval),
+                against(e, e.validation_interval),
+            ]
             + [f"{e.training_seconds:.1f} s", f"{e.texts_per_second:,.0f}", f"{e.size_bytes / 1e6:.1f} MB"]
             for e in self.models
         ]
@@ -60,4 +66,6 @@ def paired_interval(right: Array, other: Array) -> tuple[float, float]:
 
 def recommend(entries: list[Entry]) -> str:
     """The fastest to predict among those whose validation interval reaches the best model's accuracy."""
-    return max((entry for entry in entries if entry.validation_interval[1] >= 0), key=lambda entry: entry.texts_per_second).model
+    return max(
+        (entry for entry in entries if entry.validation_interval[1] >= 0), key=lambda entry: entry.texts_per_second
+    ).model

@@ -14,7 +14,9 @@ ALWAYS = 2.0  # no confidence reaches this
 _CANDIDATES = 200
 
 
-def choose_abstention(classifier: Classifier, decision: Decision, splits: Splits, validation: Array) -> tuple[float, str]:
+def choose_abstention(
+    classifier: Classifier, decision: Decision, splits: Splits, validation: Array
+) -> tuple[float, str]:
     """The threshold, and an account of it for the user. `validation` holds the validation rows' probabilities."""
     target, level = decision.target_precision or 0.0, decision.confidence
     # Copies are not independent evidence, so each counts once.
@@ -39,7 +41,9 @@ def choose_abstention(classifier: Classifier, decision: Decision, splits: Splits
     )
 
 
-def certify(confidence: Array, right: Array, guide_confidence: Array, guide_right: Array, target: float, level: float) -> float:
+def certify(
+    confidence: Array, right: Array, guide_confidence: Array, guide_right: Array, target: float, level: float
+) -> float:
     """The lowest threshold whose precision is at least `target`, wrongly so with a chance of at most 1 - `level`.
 
     Thresholds are tested from high to low with the exact binomial (Clopper-Pearson) test. The error allowance is split

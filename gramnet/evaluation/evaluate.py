@@ -48,7 +48,9 @@ def assess(classifier: Classifier, source: Any = None, overrides: Iterable[str] 
         test = stored.read()
         assessment.labels, assessment.benchmark, batches = test.labels, test.benchmark, test.batches(BATCH_BYTES)
     else:
-        raise InputError("This model has no test split of its own. Give labelled rows to score it on, with --data FILE.")
+        raise InputError(
+            "This model has no test split of its own. Give labelled rows to score it on, with --data FILE."
+        )
     for rows in batches:
         assessment.add(rows)
     return assessment
@@ -93,7 +95,9 @@ class Assessment:
     def result(self) -> Evaluation:
         counts = self.card.counts
         if not counts.rows:
-            raise InputError(f"There are no labelled rows to score ({self.unlabelled:,} have no label). Check data.label.")
+            raise InputError(
+                f"There are no labelled rows to score ({self.unlabelled:,} have no label). Check data.label."
+            )
         known, true = len(self.classifier.labels), counts.table[2]
         unknown = [label for label, rows in zip(self.labels[known:], true[known:], strict=False) if rows]
         notes = list(dict.fromkeys(self.notes))
@@ -126,7 +130,11 @@ class Assessment:
         )
 
     def _spelled(self, target: Array) -> str:
-        return self.labels[target] if target.ndim == 0 else json.dumps([self.labels[i] for i in np.flatnonzero(target)], ensure_ascii=False)
+        return (
+            self.labels[target]
+            if target.ndim == 0
+            else json.dumps([self.labels[i] for i in np.flatnonzero(target)], ensure_ascii=False)
+        )
 
 
 def _read(data: Data, classifier: Classifier, assessment: Assessment) -> Iterator[Rows]:
@@ -140,14 +148,22 @@ def _read(data: Data, classifier: Classifier, assessment: Assessment) -> Iterato
         texts = texts_of(table, source.data)
         numbers, counts = index.encode(labels_of(table, source.data), table)
         if not classifier.multilabel and counts.max(initial=0) > 1:
-            raise InputError(f"{table.place(int(counts.argmax()))} has several labels, but this model predicts one for each text.")
+            raise InputError(
+                f"{table.place(int(counts.argmax()))} has several labels, but this model predicts one for each text."
+            )
         labelled = counts >= (0 if classifier.multilabel else 1)
         assessment.unlabelled += int((~labelled).sum())
         if labelled.any():
             targets = indicators(numbers, counts[labelled], len(index.names)) if classifier.multilabel else numbers
             yield Rows(texts if labelled.all() else texts.take(labelled), targets)
-    if not classifier.multilabel and assessment.card.counts.rows and not assessment.card.counts.table[2, : len(classifier.labels)].any():
-        note(f"None of these labels is one of the model's: {listing(classifier.labels)}. For class numbers, set data.classes.")
+    if (
+        not classifier.multilabel
+        and assessment.card.counts.rows
+        and not assessment.card.counts.table[2, : len(classifier.labels)].any()
+    ):
+        note(
+            f"None of these labels is one of the model's: {listing(classifier.labels)}. For class numbers, set data.classes."
+        )
 
 
 def _truncated(classifier: Classifier, texts: Texts) -> int:

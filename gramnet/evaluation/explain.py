@@ -44,7 +44,9 @@ def heaviest(classifier: Classifier) -> Heaviest:
     """Each class's heaviest n-grams, in a linear model or in the first linear member of a blend."""
     linear = next((model for model in leaf_models(classifier.model) if isinstance(model, LinearModel)), None)
     if linear is None or not linear.heaviest:
-        raise InputError(f"This {classifier.model.settings.name} model has no list of n-grams. Explain one prediction with --text TEXT.")
+        raise InputError(
+            f"This {classifier.model.settings.name} model has no list of n-grams. Explain one prediction with --text TEXT."
+        )
     return Heaviest(dict(zip(classifier.labels, linear.heaviest, strict=True)))
 
 

@@ -150,7 +150,9 @@ class Scorecard:
             calibration_error=float(np.abs(bins[1] - bins[2]).sum() / bins[0].sum()),
             multilabel=multilabel,
             labels=labels,
-            classes=[ClassScore(label, *(rate.item() for rate in row)) for label, row in zip(labels, rates, strict=False)],
+            classes=[
+                ClassScore(label, *(rate.item() for rate in row)) for label, row in zip(labels, rates, strict=False)
+            ],
             confusion=None if counts.matrix is None else counts.matrix.tolist(),
             reliability=[(total / rows, ones / rows, int(rows)) for rows, ones, total in bins.T.tolist() if rows],
             coverage_curve=[(float(answered[i] / counts.rows), float(right[i] / answered[i])) for i in points],

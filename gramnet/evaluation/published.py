@@ -37,7 +37,10 @@ _IMDB = {"NBSVM": 91.22, "DV-ngram": 92.14}
 
 # Each paper's row, as an error between 0 and 1, by data set.
 ERRORS: dict[str, dict[str, float]] = {
-    **{name: {row: round(e / 100, 4) for row, errors in _ZHANG.items() if (e := errors[i])} for i, name in enumerate(_ZHANG_SETS)},
+    **{
+        name: {row: round(e / 100, 4) for row, errors in _ZHANG.items() if (e := errors[i])}
+        for i, name in enumerate(_ZHANG_SETS)
+    },
     **{name: {row: round(1 - scores[i] / 100, 4) for row, scores in _KIM.items()} for i, name in enumerate(_KIM_SETS)},
     "imdb": {row: round(1 - score / 100, 4) for row, score in _IMDB.items()},
 }
@@ -49,19 +52,27 @@ SIZES |= {"mr": (10_662, 0), "subj": (10_000, 0), "cr": (3_775, 0), "mpqa": (10_
 
 def published_errors(benchmark: str | None, test_rows: int) -> dict[str, float]:
     """The papers' errors, if these are the whole of a benchmark's official test rows."""
-    return ERRORS[benchmark] if benchmark in BENCHMARKS and benchmark in SIZES and SIZES[benchmark][1] == test_rows else {}
+    return (
+        ERRORS[benchmark] if benchmark in BENCHMARKS and benchmark in SIZES and SIZES[benchmark][1] == test_rows else {}
+    )
 
 
 def family_of(name: str) -> str | None:
     """The published data set that a local name stands for: `ag_news_half` is some of `ag_news`."""
-    return next((family for family in sorted(ERRORS, key=len, reverse=True) if f"{name}_".startswith(f"{family}_")), None)
+    return next(
+        (family for family in sorted(ERRORS, key=len, reverse=True) if f"{name}_".startswith(f"{family}_")), None
+    )
 
 
 def paper_row(config: Config) -> str | None:
     """The published model that is built most like this one."""
     model = config.model
     if isinstance(model, WordCnn):
-        return {"frozen": "CNN-static", "tuned": "CNN-non-static", "both": "CNN-multichannel"}[model.tuning] if model.vectors else "CNN-rand"
+        return (
+            {"frozen": "CNN-static", "tuned": "CNN-non-static", "both": "CNN-multichannel"}[model.tuning]
+            if model.vectors
+            else "CNN-rand"
+        )
     if isinstance(model, CharCnn):
         size, case = "Lg." if model.filters > 512 else "Sm.", "" if model.lowercase else " Full"
         return f"{size}{case} Conv.{' Th.' if config.training.thesaurus else ''}"

@@ -34,24 +34,37 @@ def write_report(path: Path, title: str, assessment: Assessment, comparison: Com
     parts = [f"<h1>{_text('Comparison' if comparison else title)}</h1>"]
     if comparison:
         parts += [f"<p><b>{_text(comparison.verdict())}</b></p>", _table(*comparison.table())]
-        parts += [_hint("The ranges are paired 95% intervals, in points of accuracy."), f"<h2>{_text(title)}, on the test rows</h2>"]
+        parts += [
+            _hint("The ranges are paired 95% intervals, in points of accuracy."),
+            f"<h2>{_text(title)}, on the test rows</h2>",
+        ]
     parts += [_table([], headline(result), "words"), *(f'<p class="note">{_text(note)}</p>' for note in result.notes)]
     parts += ['<div class="charts"><section><h2>Reliability</h2>', _reliability(result), "</section>"]
     parts += ["<section><h2>Coverage</h2>", _coverage(result), "</section></div>"]
     if result.confusion:
-        parts += ["<h2>Confusion matrix</h2>", _hint("True labels run down, and predictions across. Mistakes are orange.")]
+        parts += [
+            "<h2>Confusion matrix</h2>",
+            _hint("True labels run down, and predictions across. Mistakes are orange."),
+        ]
         parts += [_matrix(np.array(result.confusion), result.labels), "<h2>Commonest confusions</h2>"]
         parts += [_table(["true", "predicted", "rows"], confusions(result), "words")]
     parts += ["<h2>Classes</h2>", _table(["label", "precision", "recall", "F1", "support"], class_rows(result))]
     if assessment.mistakes:
-        parts += ["<h2>Most confident mistakes</h2>", _hint("Orange spans speak for the likeliest label, and blue ones against it. Some of these rows may be mislabelled.")]
+        parts += [
+            "<h2>Most confident mistakes</h2>",
+            _hint(
+                "Orange spans speak for the likeliest label, and blue ones against it. Some of these rows may be mislabelled."
+            ),
+        ]
         parts += [_mistake(assessment.classifier, mistake) for mistake in assessment.mistakes]
     style = Path(__file__).with_suffix(".css").read_text()
     head = (
         f'<meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         f'<meta name="viewport" content="width=device-width"><title>{_text(title)}</title><style>{style}</style>'
     )
-    write_text(path, "\n".join(['<!DOCTYPE html><html lang="en">', f"<head>{head}</head><body>", *parts, "</body></html>\n"]))
+    write_text(
+        path, "\n".join(['<!DOCTYPE html><html lang="en">', f"<head>{head}</head><body>", *parts, "</body></html>\n"])
+    )
 
 
 def _text(value: object) -> str:
@@ -82,7 +95,9 @@ def _coverage(result: Evaluation) -> str:
     return chart + _hint("How often the model is right when it answers only its most confident rows.")
 
 
-def _chart(points: Sequence[tuple[float, float]], radii: list[float], floor: float, across: str, up: str, ideal: bool = False) -> str:
+def _chart(
+    points: Sequence[tuple[float, float]], radii: list[float], floor: float, across: str, up: str, ideal: bool = False
+) -> str:
     left, top, width, height = 62, 12, 330, 240
     places = [(left + width * x, top + height * (1 - y) / (1 - floor)) for x, y in points]
     parts = [f'<line class="ideal" x1="{left}" y1="{top + height}" x2="{left + width}" y2="{top}"/>'] if ideal else []
@@ -92,7 +107,9 @@ def _chart(points: Sequence[tuple[float, float]], radii: list[float], floor: flo
         parts.append(f'<text x="{x:.0f}" y="{top + height + 16}" text-anchor="middle">{share:.0%}</text>')
         parts.append(f'<text x="{left - 6}" y="{y + 4:.0f}" text-anchor="end">{floor + share * (1 - floor):.0%}</text>')
     parts.append(f'<polyline class="curve" points="{" ".join(f"{x:.1f},{y:.1f}" for x, y in places)}"/>')
-    parts += [f'<circle cx="{x:.1f}" cy="{y:.1f}" r="{radius:.1f}"/>' for (x, y), radius in zip(places, radii, strict=False)]
+    parts += [
+        f'<circle cx="{x:.1f}" cy="{y:.1f}" r="{radius:.1f}"/>' for (x, y), radius in zip(places, radii, strict=False)
+    ]
     parts.append(f'<text x="{left + width / 2}" y="{top + height + 36}" text-anchor="middle">{across}</text>')
     parts.append(f'<text transform="translate(12 {top + height / 2}) rotate(-90)" text-anchor="middle">{up}</text>')
     return f'<svg role="img" aria-label="{up} by {across}" width="420" height="296" viewBox="0 0 420 296">{"".join(parts)}</svg>'
@@ -101,19 +118,27 @@ def _chart(points: Sequence[tuple[float, float]], radii: list[float], floor: flo
 def _matrix(matrix: np.ndarray, labels: list[str]) -> str:
     cell = min(max(800 // len(labels), 11), 56)
     names = [label if len(label) <= 36 else label[:35] + "\u2026" for label in labels]
-    margin = 16 + int(max(sum(6.8 if char.isascii() else 13 for char in name) for name in names) * (0.85 if cell < 30 else 1))
+    margin = 16 + int(
+        max(sum(6.8 if char.isascii() else 13 for char in name) for name in names) * (0.85 if cell < 30 else 1)
+    )
     side, parts = cell * len(labels), []
     for i, name in enumerate(names):
         middle = margin + i * cell + cell / 2 + 4
         parts.append(f'<text x="{margin - 6}" y="{middle}" text-anchor="end">{_text(name)}</text>')
         parts.append(f'<text transform="translate({middle} {margin - 6}) rotate(-90)">{_text(name)}</text>')
-        parts.append(f'<path class="grid" d="M{margin} {margin + i * cell}h{side}M{margin + i * cell} {margin}v{side}"/>')
+        parts.append(
+            f'<path class="grid" d="M{margin} {margin + i * cell}h{side}M{margin + i * cell} {margin}v{side}"/>'
+        )
     for i, j in np.argwhere(matrix).tolist():
         x, y, shade = margin + j * cell, margin + i * cell, 0.1 + 0.9 * (matrix[i, j] / matrix[i].sum()) ** 0.5
         tip = f"<title>{_text(labels[i])} predicted as {_text(labels[j])}: {matrix[i, j]:,}</title>"
-        parts.append(f'<rect class="{"hit" if i == j else "miss"}" x="{x}" y="{y}" width="{cell}" height="{cell}" opacity="{shade:.2f}">{tip}</rect>')
+        parts.append(
+            f'<rect class="{"hit" if i == j else "miss"}" x="{x}" y="{y}" width="{cell}" height="{cell}" opacity="{shade:.2f}">{tip}</rect>'
+        )
         if cell >= 30:
-            parts.append(f'<text class="{"light" if shade > 0.6 else ""}" x="{x + cell / 2}" y="{y + cell / 2 + 4}" text-anchor="middle">{matrix[i, j]}</text>')
+            parts.append(
+                f'<text class="{"light" if shade > 0.6 else ""}" x="{x + cell / 2}" y="{y + cell / 2 + 4}" text-anchor="middle">{matrix[i, j]}</text>'
+            )
     size = margin + side + 2
     return f'<div class="scroll"><svg width="{size}" height="{size}"><g class="{"dense" if cell < 30 else ""}">{"".join(parts)}</g></svg></div>'
 
@@ -123,7 +148,10 @@ def _mistake(classifier: Classifier, mistake: Mistake) -> str:
     text, at, parts = found.text[:SHOWN_CHARACTERS], 0, []
     for span in sorted(found.spans, key=lambda span: span.start):
         kind = "for" if span.weight > 0 else "against"
-        parts += [_text(text[at : span.start]), f'<mark class="{kind}" title="{span.weight:+.2f}">{_text(text[span.start : span.end])}</mark>']
+        parts += [
+            _text(text[at : span.start]),
+            f'<mark class="{kind}" title="{span.weight:+.2f}">{_text(text[span.start : span.end])}</mark>',
+        ]
         at = span.end
     rest = _text(text[at:]) + (" \u2026" if len(found.text) > len(text) else "")
     return (

@@ -11,7 +11,10 @@ def headline(result: Evaluation) -> list[tuple[str, str]]:
 
     rows = [
         ("examples", f"{result.examples:,}"),
-        ("accuracy, whole label sets" if result.multilabel else "accuracy", with_interval(result.accuracy, result.accuracy_interval)),
+        (
+            "accuracy, whole label sets" if result.multilabel else "accuracy",
+            with_interval(result.accuracy, result.accuracy_interval),
+        ),
         ("error", with_interval(result.error, result.error_interval)),
         ("macro F1", f"{result.macro_f1:.4f}"),
         *([("micro F1", f"{result.micro_f1:.4f}")] if result.multilabel else []),
@@ -19,7 +22,10 @@ def headline(result: Evaluation) -> list[tuple[str, str]]:
         ("calibration error", f"{result.calibration_error:.4f}"),
     ]
     if result.coverage is not None:
-        rows += [("coverage", f"{result.coverage:.2%} of rows are answered"), ("precision", _share(result.precision, "of answers are right"))]
+        rows += [
+            ("coverage", f"{result.coverage:.2%} of rows are answered"),
+            ("precision", _share(result.precision, "of answers are right")),
+        ]
     if result.overlap:
         rows += [("overlap", f"{result.overlap:,} rows are copies of training rows")]
         rows += [("accuracy without them", _share(result.accuracy_without_overlap))]

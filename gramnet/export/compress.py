@@ -23,7 +23,11 @@ def shrink(model: Model, budget: float) -> Model:
         return BlendModel([shrink(member, budget / len(model.members)) for member in model.members], model.weights)
     if isinstance(model, LinearModel):
         return _shrink_linear(model, budget)
-    if isinstance(model, NetworkModel) and isinstance(model.settings, WordCnn) and isinstance(model.encoder, WordEncoder):
+    if (
+        isinstance(model, NetworkModel)
+        and isinstance(model.settings, WordCnn)
+        and isinstance(model.encoder, WordEncoder)
+    ):
         return _shrink_word_cnn(model, model.encoder, budget)
     raise InputError(
         f"--max-size compresses linear, word_cnn with its own tokenizer, and blends of them, and this is {model.settings.name}. "

@@ -24,7 +24,17 @@ from gramnet.models.network import CPU_CELLS, NetworkModel, score_in_batches
 
 TOLERANCE = 1e-4
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
-_AWKWARD = ["", " ", "ok", "\U0001f44d", "qzxv wvkj", "\u597d\u5dee", "a\nb\r\nc\u2028d", "!!! :)", "late parcel " * 700]
+_AWKWARD = [
+    "",
+    " ",
+    "ok",
+    "\U0001f44d",
+    "qzxv wvkj",
+    "\u597d\u5dee",
+    "a\nb\r\nc\u2028d",
+    "!!! :)",
+    "late parcel " * 700,
+]
 
 
 @dataclass(frozen=True)
@@ -42,17 +52,23 @@ def parse_size(text: str) -> int:
 
 
 def export(source: Path, out: Path, max_size: int | None = None) -> Exported:
-    if out.resolve() == source.resolve() or any((each / "metrics.json").exists() for each in (out, out.resolve().parent if out.name == "model" else out)):
+    if out.resolve() == source.resolve() or any(
+        (each / "metrics.json").exists() for each in (out, out.resolve().parent if out.name == "model" else out)
+    ):
         raise InputError(f"{out} holds the original of a model. Export to another folder.")
     if out.is_dir() and any(out.iterdir()) and not (out / MANIFEST).exists():
         raise InputError(f"{out} holds other files. Export to a new or empty folder.")
     original = load(source, "cpu")
-    reference, files = (original, _files(original, original.state())) if max_size is None else _fitting(original, max_size)
+    reference, files = (
+        (original, _files(original, original.state())) if max_size is None else _fitting(original, max_size)
+    )
     with tempfile.TemporaryDirectory() as scratch:
         write_folder(Path(scratch), files)
         difference = _difference(reference, Path(scratch), files)
     if not difference <= TOLERANCE:
-        raise TrainingError(f"The export differs from its model by {difference:.2g}, more than {TOLERANCE}. Nothing was written.")
+        raise TrainingError(
+            f"The export differs from its model by {difference:.2g}, more than {TOLERANCE}. Nothing was written."
+        )
     write_folder(out, files)
     result = Exported(sum(map(len, files.values())), difference)
     if reference is original or not (original.run and StoredTest(original.run).exists()):
@@ -86,14 +102,18 @@ def _fitting(original: Classifier, max_size: int) -> tuple[Classifier, dict[str,
         if (size := sum(map(len, files.values()))) <= max_size:
             return reference, files
         if budget < 1:
-            raise InputError(f"This model cannot be made smaller than {size:,} bytes, and --max-size is {max_size:,}. Raise it.")
+            raise InputError(
+                f"This model cannot be made smaller than {size:,} bytes, and --max-size is {max_size:,}. Raise it."
+            )
         budget = max(budget * 0.99 - 1.2 * (size - max_size), 0)
 
 
 def _difference(reference: Classifier, folder: Path, files: dict[str, bytes]) -> float:
     """From raw text, through `load` and also through each graph as another program would open it."""
     networks = [model for model in leaf_models(reference.model) if isinstance(model, NetworkModel)]
-    words = next((model.encoder.words for model in networks if isinstance(model.encoder, WordEncoder)), "the of a to".split())
+    words = next(
+        (model.encoder.words for model in networks if isinstance(model.encoder, WordEncoder)), ["the", "of", "a", "to"]
+    )
     strings = [*_AWKWARD, *(" ".join(words[:length]) for length in (1, 2, 5, 33, 150))]
     if reference.run and StoredTest(reference.run).exists():
         strings += islice(StoredTest(reference.run).read().rows.texts, 32)
@@ -105,7 +125,9 @@ def _difference(reference: Classifier, folder: Path, files: dict[str, bytes]) ->
         session = require("onnxruntime", "onnx").InferenceSession(folder / name, providers=["CPUExecutionProvider"])
         texts = Texts.of(strings)
         ids = encode_all(model.encoder, model.settings, texts)
-        scores = score_in_batches(lambda x, s=session: s.run(None, {"ids": x})[0], ids, model.encoder.limit, model.classes, CPU_CELLS)  # type: ignore[misc]
+        scores = score_in_batches(
+            lambda x, s=session: s.run(None, {"ids": x})[0], ids, model.encoder.limit, model.classes, CPU_CELLS
+        )  # type: ignore[misc]
         own = model.scores(texts)
         differences.append((np.abs(scores - own) / np.maximum(np.abs(own).max(1, keepdims=True), 1)).max())
     return float(np.max(differences))

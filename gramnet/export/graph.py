@@ -41,7 +41,9 @@ def trace(model: NetworkModel, path: str, saved: dict[str, Any]) -> Graph:
         def point(name: str, array: Any) -> str:
             begin, end = places[f"{path}/{name}"]["data_offsets"]
             kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-            tensor = graph.initializer.add(name=name, dims=array.shape, data_type=kind, data_location=onnx.TensorProto.EXTERNAL)
+            tensor = graph.initializer.add(
+                name=name, dims=array.shape, data_type=kind, data_location=onnx.TensorProto.EXTERNAL
+            )
             for key, value in (("location", file), ("offset", start + begin), ("length", end - begin)):
                 tensor.external_data.add(key=key, value=str(value))
             return name
@@ -51,7 +53,9 @@ def trace(model: NetworkModel, path: str, saved: dict[str, Any]) -> Graph:
                 point(name, weights)
                 continue
             parts = [point(f"{name}/{part}", array) for part, array in weights.items()]
-            casts = [onnx.helper.make_node("Cast", [part], [f"{part}/float"], to=onnx.TensorProto.FLOAT) for part in parts]
+            casts = [
+                onnx.helper.make_node("Cast", [part], [f"{part}/float"], to=onnx.TensorProto.FLOAT) for part in parts
+            ]
             for node in reversed([*casts, onnx.helper.make_node("Mul", [f"{part}/float" for part in parts], [name])]):
                 graph.node.insert(0, node)
         del graph.input[1:]

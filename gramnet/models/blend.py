@@ -38,4 +38,6 @@ def restore(settings: Blend, state: State, classes: int, device: str) -> BlendMo
 
 def leaf_models(model: Model) -> list[Model]:
     """The model itself, or the members of a blend at any depth."""
-    return [leaf for member in model.members for leaf in leaf_models(member)] if isinstance(model, BlendModel) else [model]
+    return (
+        [leaf for member in model.members for leaf in leaf_models(member)] if isinstance(model, BlendModel) else [model]
+    )

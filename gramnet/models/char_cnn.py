@@ -24,7 +24,9 @@ class Network(nn.Module):
         self.settings = settings
         channels = [ids - 1, *[settings.filters] * len(settings.kernel_sizes)]
         self.convolutions = nn.ModuleList(map(nn.Conv1d, channels, channels[1:], settings.kernel_sizes))
-        self.head = Mlp(settings.filters * settings.frames, settings.hidden, classes, settings.dropout, drop_input=False)
+        self.head = Mlp(
+            settings.filters * settings.frames, settings.hidden, classes, settings.dropout, drop_input=False
+        )
         # Adam moves each weight by about the rate, so a layer with many inputs needs a lower one, or its units die.
         self.rate_factors: dict[str, float] = {}
         for name, layer in self.named_modules():
@@ -60,7 +62,9 @@ class Network(nn.Module):
         for layer, width, pool in zip(self.convolutions, settings.kernel_sizes, settings.pooling, strict=True):
             # Enough repeats that the last pooled frame is still past the text, but never more than the real frames.
             x = _repeat_last(x, width - 1 + 2 * (pool - 1))[:, :frames]
-            x = x.contiguous().unflatten(1, (1, -1)).permute(0, 3, 1, 2)  # [B, C, 1, T], channels last in memory, which oneDNN and cuDNN prefer
+            x = (
+                x.contiguous().unflatten(1, (1, -1)).permute(0, 3, 1, 2)
+            )  # [B, C, 1, T], channels last in memory, which oneDNN and cuDNN prefer
             x = F.conv2d(x, layer.weight[:, :, None], layer.bias)  # type: ignore[index, arg-type]
             x = F.max_pool2d(x, (1, pool)) if pool > 1 else x
             x = F.relu(x.permute(0, 2, 3, 1).flatten(1, 2))  # after pooling, where it does the same to fewer frames

@@ -54,7 +54,9 @@ class DvNgramModel:
         return np.searchsorted(bounds[:-1], (np.arange(slots) + 0.5) * bounds[-1] / slots).astype(np.int32)
 
     def state(self) -> State:
-        return {"keys": self.columns.keys()} | {name: getattr(self, name) for name in ("keep", "noise", "outputs", "weights")}
+        return {"keys": self.columns.keys()} | {
+            name: getattr(self, name) for name in ("keep", "noise", "outputs", "weights")
+        }
 
 
 def ngram_settings(settings: DvNgram) -> Ngrams:
@@ -73,7 +75,9 @@ def restore(settings: DvNgram, state: State, classes: int, device: str) -> DvNgr
     size, shared = max(len(columns), 1), classes == 2 and state["weights"].shape[-1] == 1
     outputs = shaped(state["outputs"], size, settings.dim)
     weights = shaped(state["weights"], settings.dim + 1, 1 if shared else classes)
-    return DvNgramModel(settings, columns, shaped(state["keep"], size), shaped(state["noise"], size), outputs, weights, classes)
+    return DvNgramModel(
+        settings, columns, shaped(state["keep"], size), shaped(state["noise"], size), outputs, weights, classes
+    )
 
 
 @kernel

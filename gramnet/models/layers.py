@@ -11,7 +11,9 @@ from gramnet.data.encoders import UNKNOWN
 
 
 class Mlp(nn.Module):
-    def __init__(self, features: int, hidden: Sequence[int], classes: int, dropout: float, drop_input: bool = True) -> None:
+    def __init__(
+        self, features: int, hidden: Sequence[int], classes: int, dropout: float, drop_input: bool = True
+    ) -> None:
         super().__init__()
         sizes = [features, *hidden]
         self.hidden = nn.ModuleList(nn.Linear(a, b) for a, b in zip(sizes, hidden, strict=False))

@@ -37,7 +37,9 @@ class LinearModel:
             tops.append(sorted(((float(weights[column]), column) for column in top.tolist()), reverse=True))
         wanted = np.unique([column for top in tops for _, column in top])
         names = dict(zip(wanted.tolist(), self.featurizer.columns.names(texts, wanted), strict=True))
-        self.heaviest = [[(name, round(w, 4)) for w, column in top if w > 0 and (name := names[column])] for top in tops]
+        self.heaviest = [
+            [(name, round(w, 4)) for w, column in top if w > 0 and (name := names[column])] for top in tops
+        ]
 
     def state(self) -> State:
         return {"features": self.featurizer.state(), "weights": self.weights, "heaviest": self.heaviest}
@@ -80,5 +82,7 @@ def _score_rows(values: Array, columns: Array, offsets: Array, weights: Array) -
     for row in range(len(scores)):
         for i in range(offsets[row + 1], offsets[min(row + 2, len(scores))]):
             prefetch(weights, columns[np.uint64(i)])
-        score_row(values[offsets[row] : offsets[row + 1]], columns[offsets[row] : offsets[row + 1]], weights, scores[row])
+        score_row(
+            values[offsets[row] : offsets[row + 1]], columns[offsets[row] : offsets[row + 1]], weights, scores[row]
+        )
     return scores

@@ -31,7 +31,9 @@ class Network(nn.Module):
             outputs = layer(x)[0]
             if self.backwards:
                 steps = torch.arange(ids.shape[0], device=ids.device)[:, None]
-                mirror = torch.where(live, lengths - 1 - steps, steps)[..., None]  # each text reversed within its length
+                mirror = torch.where(live, lengths - 1 - steps, steps)[
+                    ..., None
+                ]  # each text reversed within its length
                 backward = self.backwards[depth](x.gather(0, mirror.expand_as(x)))[0]
                 outputs = torch.cat([outputs, backward.gather(0, mirror.expand_as(backward))], 2)
             x = outputs

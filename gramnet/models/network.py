@@ -1,7 +1,6 @@
 """A trained network with its encoder. It runs on its own kernel, on ONNX Runtime or on torch, loading only that."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,13 @@ CPU_CELLS, GPU_CELLS = 1 << 13, 1 << 17  # ids in a batch
 
 class NetworkModel:
     def __init__(
-        self, settings: Any, encoder: Encoder, weights: dict[str, Array], classes: int, device: str, graph: bytes | None = None
+        self,
+        settings: Any,
+        encoder: Encoder,
+        weights: dict[str, Array],
+        classes: int,
+        device: str,
+        graph: bytes | None = None,
     ) -> None:
         self.settings, self.encoder, self.weights, self.classes = settings, encoder, weights, classes
         self.kernel = WordCnnKernel(settings, weights, encoder.size, classes) if isinstance(settings, WordCnn) else None
@@ -38,14 +43,16 @@ class NetworkModel:
 
     @classmethod
     def restore(cls, settings: Any, state: State, classes: int, device: str) -> "NetworkModel":
-        return cls(settings, load_encoder(settings, state["encoder"]), state["weights"], classes, device, state.get("graph"))
+        return cls(
+            settings, load_encoder(settings, state["encoder"]), state["weights"], classes, device, state.get("graph")
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.restore, (self.settings, self.state(), self.classes, self.device)
 
     def scores(self, texts: Texts) -> Array:
-        if self.kernel:
-            return self.kernel.scores(list(texts.map(partial(encode, self.encoder))))
+        if kernel := self.kernel:
+            return np.concatenate(list(texts.map(lambda chunk: kernel.scores(encode(self.encoder, chunk)))))
         ids = encode_all(self.encoder, self.settings, texts)
         return score_in_batches(self.forward, ids, self.encoder.limit, self.classes, self.cells)
 

@@ -36,12 +36,16 @@ def outline(settings: Any, ids: int, classes: int) -> nn.Module:
 
 def load_network(settings: Any, weights: dict[str, Array], ids: int, classes: int) -> nn.Module:
     network = outline(settings, ids, classes)
-    tensors = {name: torch.from_numpy(shaped(weights[name], *like.shape)) for name, like in network.state_dict().items()}
+    tensors = {
+        name: torch.from_numpy(shaped(weights[name], *like.shape)) for name, like in network.state_dict().items()
+    }
     network.load_state_dict(tensors, assign=True)
     return network.eval()
 
 
-def torch_forward(settings: Any, weights: dict[str, Array], ids: int, classes: int, device: str) -> tuple[Forward, bool]:
+def torch_forward(
+    settings: Any, weights: dict[str, Array], ids: int, classes: int, device: str
+) -> tuple[Forward, bool]:
     """The prediction function, and whether it runs on a GPU."""
     chosen = choose_device(device)
     return as_forward(load_network(settings, weights, ids, classes).to(chosen), chosen), chosen.type != "cpu"

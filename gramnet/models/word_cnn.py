@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from gramnet.config.models import WordCnn
 from gramnet.data.kernels import Array
+from gramnet.models.lanes import LANES
 from gramnet.models.layers import Mlp, WordTable
 from gramnet.models.word_cnn_kernel import best_windows, grouped, tap_bounds, winning_pairs
 
@@ -58,14 +59,14 @@ class _BestWindows(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, vectors: Tensor, taps: Tensor, places: Tensor, lengths: Tensor, bounds: list[int]) -> Tensor:
         # oneDNN compiles a kernel for each shape, so the rows are rounded up to a few sizes.
-        projected = F.linear(F.pad(vectors, (0, 0, 0, -len(vectors) % 128)), taps)  # [U, taps]
+        projected = F.linear(F.pad(vectors, (0, 0, 0, LANES + -(len(vectors) + LANES) % 128)), taps)  # [U, taps]
         starts = np.arange(len(places)) * places.shape[1]
         layout = places.numpy().reshape(-1).astype(np.int32), starts, starts + lengths.numpy(), np.array(bounds)
         table = projected.view(torch.uint16) if projected.dtype == torch.bfloat16 else projected
         pooled, winners = best_windows(table.numpy(), *layout, True)
         ctx.save_for_backward(vectors, taps)
         ctx.layout, ctx.winners = layout, winners
-        return torch.from_numpy(pooled)
+        return torch.from_numpy(pooled[:, : bounds[1]].copy())
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
@@ -76,4 +77,10 @@ class _BestWindows(torch.autograd.Function):
             rows, offsets, weights = map(torch.from_numpy, grouped(keys, groups, members, gradients))
             return F.embedding_bag(rows, table.detach(), offsets, mode="sum", per_sample_weights=weights)
 
-        return sums(word_ids, len(vectors), tap_ids, taps), sums(tap_ids, len(taps), word_ids, vectors), None, None, None
+        return (
+            sums(word_ids, len(vectors), tap_ids, taps),
+            sums(tap_ids, len(taps), word_ids, vectors),
+            None,
+            None,
+            None,
+        )

@@ -1,18 +1,14 @@
 """The word CNN's inner loops on a CPU, and prediction with them alone, without torch."""
 
-import threading
 from itertools import accumulate
-from typing import Any
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 
 from gramnet.config.models import WordCnn
-from gramnet.data.kernels import Array, in_threads, kernel
+from gramnet.data.kernels import Array, kernel, prefetch
 from gramnet.data.ragged import Ragged
 from gramnet.models import shaped
+from gramnet.models.lanes import LANES, add, add_product, if_at_least, load, repeat, store
 
 TABLE_BYTES = 1 << 30  # the most that is kept of the words' projections
 
@@ -34,73 +30,76 @@ class WordCnnKernel:
         self.vectors = shaped(weights["table.tuned.weight"], words, settings.dim)
         if settings.tuning == "both":
             self.vectors = self.vectors + shaped(weights["table.frozen"], words, settings.dim)
-        self.taps = shaped(weights["taps"], self.bounds[-1], settings.dim)
+        self.taps = _for_product(shaped(weights["taps"], self.bounds[-1], settings.dim))
         self.bias = shaped(weights["bias"], self.bounds[1])
         names = [*(f"head.hidden.{i}" for i in range(len(settings.hidden))), "head.output"]
         sizes = [len(self.bias), *settings.hidden, classes]
-        self.layers = [
-            (shaped(weights[f"{name}.weight"], outputs, inputs).T.copy(), shaped(weights[f"{name}.bias"], outputs))
-            for name, inputs, outputs in zip(names, sizes, sizes[1:], strict=False)
+        shapes = zip(names, sizes[1:], sizes, strict=False)
+        self.matrices = [_for_product(shaped(weights[f"{name}.weight"], *shape)) for name, *shape in shapes]
+        self.biases = [
+            self.bias,
+            *(shaped(weights[f"{name}.bias"], size) for name, size in zip(names, sizes[1:], strict=True)),
         ]
-        self.lock = threading.Lock()
         self.known = np.zeros(words, bool)
         # Pages are claimed only as words are met. A vocabulary too large to keep is projected anew for each chunk.
-        fits = 4 * words * len(self.taps) <= TABLE_BYTES
-        self.table = np.empty((words, len(self.taps)), np.float32) if fits else None
+        fits = 4 * words * self.bounds[-1] <= TABLE_BYTES
+        self.table = np.empty((words + LANES, self.bounds[-1]), np.float32) if fits else None
 
-    def scores(self, chunks: list[Ragged]) -> Array:
-        if self.table is not None:
-            with self.lock:
-                new = np.concatenate([chunk.values[~self.known[chunk.values]] for chunk in chunks])
-                if len(new):
-                    for words in np.array_split(new := np.unique(new), len(new) // 4096 + 1):
-                        self.table[words] = self.vectors[words] @ self.taps.T
-                    self.known[new] = True
-        return np.concatenate(list(in_threads(self._score, chunks)))
-
-    def _score(self, ids: Ragged) -> Array:
+    def scores(self, ids: Ragged) -> Array:
         table, places = self.table, ids.values
         if table is None:
             words, places = np.unique(places, return_inverse=True)
-            table, places = self.vectors[words] @ self.taps.T, places.astype(np.int32)
-        x = best_windows(table, places, ids.starts, ids.ends, self.bounds, False)[0] + self.bias
-        for weight, bias in self.layers:
-            x = _relu_then_linear(x, weight, bias)
-        return x
+            table, places = self._project(np.pad(words, (0, LANES))), places.astype(np.int32)
+        elif not self.known.take(places).all():
+            words = np.unique(places[~self.known[places]])
+            table[words] = self._project(words)  # two threads may both fill a row, with the same values
+            self.known[words] = True
+        x = best_windows(table, places, ids.starts, ids.ends, self.bounds, False)[0]
+        for bias, matrix in zip(self.biases, self.matrices, strict=False):
+            x = _product(np.maximum(x[:, : len(bias)] + bias, 0), matrix)
+        return x[:, : len(self.biases[-1])] + self.biases[-1]
 
-
-@intrinsic
-def _widen(typing_context: Any, value: Any) -> Any:
-    """A float32 as it is, or the float32 that a bfloat16's bits stand for."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if value == numba.float32:
-            return arguments[0]
-        bits = builder.shl(builder.zext(arguments[0], ir.IntType(32)), ir.Constant(ir.IntType(32), 16))
-        return builder.bitcast(bits, ir.FloatType())
-
-    return numba.float32(value), generate
+    def _project(self, words: Array) -> Array:
+        return _product(self.vectors[words], self.taps)[:, : self.bounds[-1]].copy()
 
 
 @kernel
-def best_windows(table: Array, places: Array, starts: Array, ends: Array, bounds: Array, track: bool) -> tuple[Array, Array]:
-    """[texts, filters] each filter's highest window and, if tracked, the token at which that window ends."""
-    filters, widest = bounds[1], len(bounds) - 1
-    pooled = np.full((len(starts), filters), -np.inf, np.float32)
-    winners = np.zeros((len(starts) if track else 1, filters), np.int32)
-    sums = np.empty(filters, np.float32)
+def best_windows(
+    table: Array, places: Array, starts: Array, ends: Array, bounds: Array, track: bool
+) -> tuple[Array, Array]:
+    """[texts, filters] each filter's highest window and, if tracked, the token at which that window ends.
+
+    The table holds a row of projections for each token, and LANES spare rows, since whole lanes are read.
+    """
+    widest, size, width = len(bounds) - 1, table.shape[1], -(-bounds[1] // LANES) * LANES
+    pooled = np.full((len(starts), width), -np.inf, np.float32)
+    winners = np.zeros((len(starts) if track else 1, width), np.float32)
+    # open_[d] is the sum so far of the window that ends d tokens from now. Each token's row is read once, in order.
+    open_, lane = np.zeros((widest + 1, width), np.float32), np.arange(width).astype(np.float32)
+    zero, flat = repeat(0), table.reshape(-1)
     for text in range(len(starts)):
-        length, best, winner = ends[text] - starts[text], pooled[text], winners[text if track else 0]
+        length, out = ends[text] - starts[text], text * width
         for end in range(max(length + widest - 1, 1)):
-            sums[:] = 0
-            for back in range(max(end - length + 1, 0), min(end + 1, widest)):
-                row = table[places[starts[text] + end - back], bounds[back] : bounds[back + 1]]
-                for f in range(len(row)):
-                    sums[f] += _widen(row[f])
-            for f in range(filters if track else 0):
-                winner[f] = end if sums[f] > best[f] else winner[f]
-            for f in range(filters):
-                best[f] = best[f] if best[f] >= sums[f] else sums[f]
+            if end < length:
+                row = places[starts[text] + end] * size
+                upcoming = places[min(starts[text] + end + 2, len(places) - 1)] * size
+                for back in range(widest):
+                    count, source, target = bounds[back + 1] - bounds[back], row + bounds[back], back * width
+                    whole = count // LANES * LANES
+                    for f in range(0, whole, LANES):
+                        prefetch(flat, upcoming + bounds[back] + f)
+                        store(open_, target + f, add(load(open_, target + width + f), load(table, source + f)))
+                    if whole < count:
+                        last = if_at_least(load(lane, whole), repeat(count), zero, load(table, source + whole))
+                        store(open_, target + whole, add(load(open_, target + width + whole), last))
+            else:  # the padding after the text adds nothing, and leaves the sums at zero for the next text
+                for f in range(0, widest * width, LANES):
+                    store(open_, f, load(open_, width + f))
+            for f in range(0, width, LANES):
+                best, window = load(pooled, out + f), load(open_, f)
+                store(pooled, out + f, if_at_least(best, window, best, window))
+                if track:
+                    store(winners, out + f, if_at_least(best, window, load(winners, out + f), repeat(end)))
     return pooled, winners
 
 
@@ -114,8 +113,10 @@ def winning_pairs(
     n = 0
     for text in range(len(starts)):
         for f in range(upstream.shape[1]):
-            gradient, end = upstream[text, f], winners[text, f]
-            for back in range(max(end - (ends[text] - starts[text]) + 1, 0), min(end + 1, len(bounds) - 1) if gradient else 0):
+            gradient, end = upstream[text, f], int(winners[text, f])
+            for back in range(
+                max(end - (ends[text] - starts[text]) + 1, 0), min(end + 1, len(bounds) - 1) if gradient else 0
+            ):
                 if bounds[back] + f < bounds[back + 1]:
                     taps[n], words[n], gradients[n] = bounds[back] + f, places[starts[text] + end - back], gradient
                     n += 1
@@ -137,19 +138,40 @@ def grouped(keys: Array, groups: int, members: Array, weights: Array) -> tuple[A
     return ordered, cursors[:-1], ordered_weights
 
 
-@kernel
-def _add_scaled(target: Array, source: Array, scale: float) -> None:
-    for i in range(len(target)):
-        target[i] += scale * source[i]
+def _for_product(weight: Array) -> Array:
+    """[outputs, inputs] to [strips, inputs, 2 * LANES], so that the product reads each strip of outputs in order."""
+    padded = np.pad(weight, ((0, -len(weight) % (2 * LANES)), (0, 0)))
+    return np.ascontiguousarray(padded.reshape(-1, 2 * LANES, weight.shape[1]).transpose(0, 2, 1))
 
 
 @kernel
-def _relu_then_linear(x: Array, weight: Array, bias: Array) -> Array:
-    """A loop, not BLAS, whose own threads would fight ours."""
-    out = np.zeros((len(x), len(bias)), np.float32)
-    for row in range(len(x)):
-        _add_scaled(out[row], bias, np.float32(1))
-        for i in range(len(weight)):
-            if x[row, i] > 0:
-                _add_scaled(out[row], weight[i], x[row, i])
+def _product(x: Array, strips: Array) -> Array:
+    """A matrix product. BLAS has threads that would fight ours, and its sums change with the number of rows."""
+    (rows, inputs), outputs = x.shape, len(strips) * 2 * LANES
+    out = np.empty((rows, outputs), np.float32)
+    for left in range(0, outputs, 2 * LANES):
+        for a in range(0, rows, 4):  # four rows by two lanes of sums stay in registers
+            b, c, d = min(a + 1, rows - 1), min(a + 2, rows - 1), min(a + 3, rows - 1)
+            a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = repeat(0)
+            for i in range(inputs):
+                w0, w1 = (
+                    load(strips, left * inputs + 2 * LANES * i),
+                    load(strips, left * inputs + 2 * LANES * i + LANES),
+                )
+                xa, xb, xc, xd = repeat(x[a, i]), repeat(x[b, i]), repeat(x[c, i]), repeat(x[d, i])
+                a0, a1, b0, b1 = (
+                    add_product(a0, xa, w0),
+                    add_product(a1, xa, w1),
+                    add_product(b0, xb, w0),
+                    add_product(b1, xb, w1),
+                )
+                c0, c1, d0, d1 = (
+                    add_product(c0, xc, w0),
+                    add_product(c1, xc, w1),
+                    add_product(d0, xd, w0),
+                    add_product(d1, xd, w1),
+                )
+            for row, first, second in ((a, a0, a1), (b, b0, b1), (c, c0, c1), (d, d0, d1)):
+                store(out, row * outputs + left, first)
+                store(out, row * outputs + left + LANES, second)
     return out

@@ -51,28 +51,42 @@ def named_configs(names: Sequence[str], overrides: Sequence[str], data: str | No
         else:
             for row, words in rows.items():
                 if not (isinstance(words, list) and words and all(isinstance(word, str) for word in words)):
-                    raise InputError(f"In {name}: the row '{row}' should be a list: a config file, then key=value overrides.")
+                    raise InputError(
+                        f"In {name}: the row '{row}' should be a list: a config file, then key=value overrides."
+                    )
                 yield row, load_config(Path(name).parent / words[0], [*words[1:], *overrides], data=data)
 
 
 def benchmark(
-    sources: Sequence[str], configs: Sequence[str], overrides: Sequence[str], seeds: int, folds: int | None, out: Path, progress: Progress
+    sources: Sequence[str],
+    configs: Sequence[str],
+    overrides: Sequence[str],
+    seeds: int,
+    folds: int | None,
+    out: Path,
+    progress: Progress,
 ) -> Results:
     """The table is saved after every row. Finished runs are skipped, and an unfinished one is resumed."""
     overrides = [*overrides, *([f"data.folds={folds}"] if folds else [])]
-    cells = [(source, *named) for source in sources for named in named_configs(configs, overrides, source)]  # checks them all first
+    cells = [
+        (source, *named) for source in sources for named in named_configs(configs, overrides, source)
+    ]  # checks them all first
     results = Results([])
     for source, name, config in cells:
         data = Path(source).name.partition(".")[0] or source
         settings = [
-            [f"training.seed={config.training.seed + seed}", f"data.fold={fold}"] for seed in range(seeds) for fold in range(folds or 1)
+            [f"training.seed={config.training.seed + seed}", f"data.fold={fold}"]
+            for seed in range(seeds)
+            for fold in range(folds or 1)
         ]
         runs = [_metrics(load_config(config, each), out / slug(data) / slug(name), progress) for each in settings]
         results.rows.append(_summary(data, name, config, runs))
         write_text(out / "results.json", json.dumps(asdict(results), indent=1))
         columns = [[getattr(row, key) for row in results.rows] for key in Result.__annotations__]
         with replacing(out / "results.csv") as draft, draft.open("wb") as file:
-            write_tables([Table("results", list(Result.__annotations__), list(columns), range(len(results.rows)))], "csv", file)
+            write_tables(
+                [Table("results", list(Result.__annotations__), list(columns), range(len(results.rows)))], "csv", file
+            )
     return results
 
 
@@ -85,7 +99,9 @@ def _metrics(config: Config, parent: Path, progress: Progress) -> dict:
     source = Path(config.data.source)
     files = sorted(path for path in (source, *source.rglob("*")) if path.is_file())
     recipe = dump_config(config) + repr([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files])
-    folder = parent / f"seed{config.training.seed}-fold{config.data.fold}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
+    folder = (
+        parent / f"seed{config.training.seed}-fold{config.data.fold}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
+    )
     if (folder / "metrics.json").exists():
         progress.show(f"{folder} is finished.")
     else:
@@ -107,7 +123,9 @@ def _summary(data: str, name: str, config: Config, runs: list[dict]) -> Result:
     split = (total, 0) if config.data.folds == 10 else None if config.data.folds else (total - test, test)
     official = SIZES.get(family or "")
     # A given validation split comes on top of the official training rows; one that was cut comes out of them.
-    comparable = official is not None and split is not None and official in (split, (split[0] - rows["validation"], split[1]))
+    comparable = (
+        official is not None and split is not None and official in (split, (split[0] - rows["validation"], split[1]))
+    )
     return Result(
         data=data,
         config=name,

@@ -30,7 +30,9 @@ class Board:
         return board
 
     def scalars(self, group: str, values: Mapping[str, float], step: int) -> None:
-        self._write([{"tag": f"{self.prefix}{group}/{name}", "simple_value": value} for name, value in values.items()], step)
+        self._write(
+            [{"tag": f"{self.prefix}{group}/{name}", "simple_value": value} for name, value in values.items()], step
+        )
 
     def hyperparameters(self, settings: Mapping[str, Any]) -> None:
         if self.writer:
@@ -68,7 +70,9 @@ def _draw(matrix: Any, labels: Sequence[str]) -> Any:
         return Image.fromarray(colours)
     cell, font = min(max(480 // len(labels), 18), 96), ImageFont.load_default(14)
     # The built-in font has only Latin letters. Other labels go by their number, in the order of metrics.json.
-    names = [f"{label[:28] if label.isascii() and label.isprintable() else ''} {i}" for i, label in enumerate(labels, 1)]
+    names = [
+        f"{label[:28] if label.isascii() and label.isprintable() else ''} {i}" for i, label in enumerate(labels, 1)
+    ]
     left, top, side = int(max(*map(font.getlength, names), 30)) + 16, 48, cell * len(labels)
     picture = Image.new("RGB", (left + side + 8, top + side + 8), "white")
     picture.paste(Image.fromarray(colours).resize((side, side), Image.Resampling.NEAREST), (left, top))

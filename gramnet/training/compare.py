@@ -22,7 +22,9 @@ from gramnet.training.run_folder import RunFolder, default_folder
 TIMED_SECONDS = 0.3
 
 
-def compare(source: str | None, models: Sequence[str], overrides: Sequence[str], out: Path | None, progress: Progress) -> Comparison:
+def compare(
+    source: str | None, models: Sequence[str], overrides: Sequence[str], out: Path | None, progress: Progress
+) -> Comparison:
     configs = dict(named := list(named_configs(models, overrides, source)))
     if not configs or len({slug(name) for name in configs}) < len(named):
         raise InputError("--models needs one or more models or configs, each with a name of its own.")
@@ -33,7 +35,9 @@ def compare(source: str | None, models: Sequence[str], overrides: Sequence[str],
     shared = prepare(first, progress)
     splits = shared.splits
     if not (len(splits.validation) and len(splits.members["test"])):
-        raise InputError("A comparison needs validation and test rows. Add rows, or raise data.validation_share and data.test_share.")
+        raise InputError(
+            "A comparison needs validation and test rows. Add rows, or raise data.validation_share and data.test_share."
+        )
     test, timed = splits.whole("test"), list(splits.validation.texts.sample(1 << 20))
     found = {}
     for name, config in configs.items():
@@ -41,7 +45,9 @@ def compare(source: str | None, models: Sequence[str], overrides: Sequence[str],
         config = config.model_copy(update={"data": shared.config.data, "decision": first.decision})
         outcome = run(config, out / slug(name), False, False, progress, resolved(replace(shared, config=config)))
         classifier = outcome.classifier
-        right = is_right(test.targets, classifier.decide(classifier.probabilities(Texts(test.texts.utf8, test.texts.users)))[0])
+        right = is_right(
+            test.targets, classifier.decide(classifier.probabilities(Texts(test.texts.utf8, test.texts.users)))[0]
+        )
         size = sum(path.stat().st_size for path in (out / slug(name) / "model").iterdir())
         found[name] = replace(outcome, classifier=None), right, _texts_per_second(classifier, timed), size  # type: ignore[arg-type]
     best = max(found, key=lambda name: found[name][0].validation_right.mean())
@@ -54,7 +60,9 @@ def compare(source: str | None, models: Sequence[str], overrides: Sequence[str],
             difference=float(right.mean() - found[best][1].mean()),
             difference_interval=(0.0, 0.0) if name == best else paired_interval(right, found[best][1]),
             validation_accuracy=float(outcome.validation_right.mean()),
-            validation_interval=(0.0, 0.0) if name == best else paired_interval(outcome.validation_right, found[best][0].validation_right),
+            validation_interval=(0.0, 0.0)
+            if name == best
+            else paired_interval(outcome.validation_right, found[best][0].validation_right),
             training_seconds=outcome.metrics["training_seconds"],
             texts_per_second=rate,
             size_bytes=size,

@@ -48,7 +48,12 @@ class Feed:
         for part in np.array_split(random.permutation(starts) if random else starts, blocks)[skip:]:
             at = (np.sort(part[self.world.rank :: self.world.size])[:, None] + np.arange(run)).reshape(-1)
             at = at[at < size]
-            yield at, Matrix.stack(self.rows.texts.take(at).map(lambda chunk: self.transform(columns.count(chunk)), keep=False))
+            yield (
+                at,
+                Matrix.stack(
+                    self.rows.texts.take(at).map(lambda chunk: self.transform(columns.count(chunk)), keep=False)
+                ),
+            )
 
 
 def truth_of(targets: Array, k: int) -> Array:
@@ -83,7 +88,10 @@ def descend(
                 costs = np.full(len(at), c, np.float32) if rows.weights is None else rows.weights[at] * np.float32(c)
                 truth, part = truth_of(rows.targets[at], k), duals[at]
                 moved = weights.copy() if world.size > 1 else weights
-                found = [sweep(*matrix, random.permutation(len(at)), truth, costs, part, moved, loss, float(world.size)) for _ in range(1 + streamed)]
+                found = [
+                    sweep(*matrix, random.permutation(len(at)), truth, costs, part, moved, loss, float(world.size))
+                    for _ in range(1 + streamed)
+                ]
                 duals[at] = part
                 if world.size > 1:  # each shard took cautious steps, so their sum is safe (CoCoA+)
                     weights += world.sum(moved - weights) / world.size

@@ -49,7 +49,9 @@ def _fit_rows(settings: DvNgram, rows: Rows, classes: int, job: Job, stage: str)
     random = np.random.default_rng(job.training.seed)
     vectors = (random.random((len(rows), settings.dim), np.float32) - 0.5) / settings.dim
     for number in range(settings.passes):
-        model.descend(counts, vectors, random.permutation(len(rows)), range(number, number + 1), random.integers(2**63), True)
+        model.descend(
+            counts, vectors, random.permutation(len(rows)), range(number, number + 1), random.integers(2**63), True
+        )
         job.progress.update(f"{job.name} {stage}".strip(), (number + 1) * len(rows), settings.passes * len(rows))
     if not np.isfinite(outputs.sum()):
         raise InputError(f"The vectors overflowed with model.rate={settings.rate}. Lower it.")
@@ -72,5 +74,7 @@ def _first_outputs(settings: DvNgram, columns: Columns, job: Job) -> tuple[DvNgr
     places = columns.index.find(hash_words(words)) if columns.index else np.zeros(0, int)
     outputs = np.zeros((len(columns), table.shape[1]), np.float32)
     outputs[places[places >= 0]] = table[places >= 0] / np.linalg.norm(table, axis=1).mean()
-    job.progress.note(f"{settings.vectors}: vectors of size {table.shape[1]}; coverage {(places >= 0).sum():,} words of the n-grams.")
+    job.progress.note(
+        f"{settings.vectors}: vectors of size {table.shape[1]}; coverage {(places >= 0).sum():,} words of the n-grams."
+    )
     return settings.model_copy(update={"dim": table.shape[1]}), outputs

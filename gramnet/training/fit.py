@@ -55,6 +55,9 @@ def _fit_member(settings: AnyModel, splits: Splits, job: Job) -> Fitted:
         return Fitted(restore_model(saved, state["model"], len(splits.labels)), state["validation_scores"])
     fitted = fit_model(settings, splits, job)
     if kept:
-        state = {"settings": fitted.model.settings.model_dump(mode="json"), "validation_scores": fitted.validation_scores}
+        state = {
+            "settings": fitted.model.settings.model_dump(mode="json"),
+            "validation_scores": fitted.validation_scores,
+        }
         job.world.first(lambda: write_folder(kept, pack(state | {"model": fitted.model.state()})))
     return fitted

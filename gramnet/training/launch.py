@@ -36,9 +36,15 @@ def launch(training: Training, task: Callable[[World], R], mine: Callable[[World
     workers = []
     try:
         for local in range(1, training.devices):
-            env = os.environ | shared | {"RANK": str(first + local), "LOCAL_RANK": str(local), "PYTHONPATH": os.pathsep.join(sys.path)}
+            env = (
+                os.environ
+                | shared
+                | {"RANK": str(first + local), "LOCAL_RANK": str(local), "PYTHONPATH": os.pathsep.join(sys.path)}
+            )
             command = [sys.executable, "-m", __name__]
-            workers.append(subprocess.Popen(command, stdin=subprocess.PIPE, env=env, pass_fds=descriptors, start_new_session=True))
+            workers.append(
+                subprocess.Popen(command, stdin=subprocess.PIPE, env=env, pass_fds=descriptors, start_new_session=True)
+            )
         for worker in workers:
             if worker.stdin:
                 worker.stdin.write(message)
@@ -48,7 +54,9 @@ def launch(training: Training, task: Callable[[World], R], mine: Callable[[World
             return mine(world)
     except RuntimeError as error:
         if not isinstance(error, TrainingError) and "onnection" in str(error):
-            raise TrainingError("One of the training processes ended. Pass --resume to go on from the last checkpoint.") from error
+            raise TrainingError(
+                "One of the training processes ended. Pass --resume to go on from the last checkpoint."
+            ) from error
         raise
     finally:
         for worker in workers:

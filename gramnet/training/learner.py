@@ -49,7 +49,7 @@ class Lesson:
     validation: Rows
     limit: int
     classes: int
-    epochs: int  # where to stop, which for a refit may be short of the schedule's end
+    epochs: int
 
 
 class Halted(Exception):
@@ -110,7 +110,9 @@ class Learner(lightning.LightningModule):
 
     def on_train_start(self) -> None:
         alone = self.job.world.size == 1
-        self.update = Stepper(self.network, self.trainer.optimizers, self.job.training, self.device, self.manual_backward, alone)
+        self.update = Stepper(
+            self.network, self.trainer.optimizers, self.job.training, self.device, self.manual_backward, alone
+        )
         self.timer.listen()  # in place of the handler that Lightning has just set
         self.reported = time.perf_counter()
         if self.device.type == "cuda":
@@ -129,7 +131,9 @@ class Learner(lightning.LightningModule):
     def on_train_batch_end(self, *arguments: Any) -> None:
         due = self.position.batch < self.steps_per_epoch and self.timer.due()  # an epoch's end has its own checkpoint
         # Ranks report at the same steps, since they check the loss together.
-        late = time.perf_counter() - self.reported > REPORT_SECONDS if self.job.world.size == 1 else self.steps % 20 == 0
+        late = (
+            time.perf_counter() - self.reported > REPORT_SECONDS if self.job.world.size == 1 else self.steps % 20 == 0
+        )
         if due or late:
             self._report()
         if due:
@@ -144,7 +148,9 @@ class Learner(lightning.LightningModule):
             scores = quick_scores(self.validation_scores(), validation)
             self.job.board.scalars("validation", scores, self.steps)
             self.status = f"validation {scores['accuracy']:.1%}"
-            merit = -scores["loss"] if self.job.training.monitor == "loss" else scores["accuracy"] - 1e-6 * scores["loss"]
+            merit = (
+                -scores["loss"] if self.job.training.monitor == "loss" else scores["accuracy"] - 1e-6 * scores["loss"]
+            )
         if merit > position.best_merit:
             position.best_merit, position.best_epochs = merit, position.epoch
             self.best = {name: value.to("cpu", copy=True) for name, value in self.network.state_dict().items()}
@@ -216,5 +222,7 @@ class Learner(lightning.LightningModule):
             self.position, self.best = Position(**state["position"]), copy.deepcopy(state["best"])
         except Exception as error:  # a damaged archive fails in many ways
             problem = str(error).partition("\n")[0]
-            raise InputError(f"{path} cannot be resumed from ({problem}). Delete it to start this stage again.") from None
+            raise InputError(
+                f"{path} cannot be resumed from ({problem}). Delete it to start this stage again."
+            ) from None
         return state["optimizers"]

@@ -38,17 +38,23 @@ class _Solved:
 def fit(settings: Linear, splits: Splits, job: Job) -> Fitted:
     started, both, classes = time.perf_counter(), splits.both, len(splits.labels)
     refit = job.training.resolved(settings, len(splits.train)).refit and len(splits.validation) > 0
-    words, chars = (0 if orders is None else orders[1] - orders[0] + 1 for orders in (settings.ngrams, settings.char_ngrams))
+    words, chars = (
+        0 if orders is None else orders[1] - orders[0] + 1 for orders in (settings.ngrams, settings.char_ngrams)
+    )
     per_byte = (words / 5 + chars) * (1 if both.texts.users is None else 2)
     sharded = bool(settings.hash_bits) and job.world.size > 1
-    streamed = sharded or per_byte * both.texts.size > (IN_MEMORY_HASHED_NGRAMS if settings.hash_bits else IN_MEMORY_NGRAMS)
+    streamed = sharded or per_byte * both.texts.size > (
+        IN_MEMORY_HASHED_NGRAMS if settings.hash_bits else IN_MEMORY_NGRAMS
+    )
     if settings.hash_bits:
         limits.check_weights(classes << settings.hash_bits, "Lower model.hash_bits.")
     if streamed:
         sample = (both if refit else splits.train).texts.sample(int(VOCABULARY_NGRAMS / per_byte))
         columns, counts = Columns.fit(settings, sample, keep_counts=False)
         if not settings.hash_bits:
-            job.progress.note(f"The n-gram vocabulary comes from {len(sample):,} evenly spaced texts; all rows fit the weights.")
+            job.progress.note(
+                f"The n-gram vocabulary comes from {len(sample):,} evenly spaced texts; all rows fit the weights."
+            )
     else:
         # One pass counts both splits. An n-gram that only validation rows have gets no weight in the first fit.
         columns, counts = Columns.fit(settings, both.texts)
@@ -67,7 +73,9 @@ def fit(settings: Linear, splits: Splits, job: Job) -> Fitted:
     scores = apply(_compact(NgramFeaturizer(columns, first.idf).weigh(held), _places(first)), first.weights, classes)
     final = others[0] if others else first
     featurizer = NgramFeaturizer(columns, final.idf)
-    model = LinearModel(settings, featurizer if final.kept is None else featurizer.only(final.kept), final.weights, classes)
+    model = LinearModel(
+        settings, featurizer if final.kept is None else featurizer.only(final.kept), final.weights, classes
+    )
     if job.checkpoints:  # only a run is ever asked to explain its weights
         model.name_heaviest(both.texts.sample(NAMING_BYTES))
     rate = sum(rows for _, rows in stages) / (time.perf_counter() - started)
@@ -96,7 +104,10 @@ def _solve(settings: Linear, feed: Feed, classes: int, job: Job, stage: str) -> 
     feed = feed.through(lambda counts: _compact(featurizer.weigh(counts), places))
     if settings.method == "naive_bayes":
         by_class = world.sum(_class_totals(feed.counts(), rows, size, k, False))
-        return replace(solved, weights=_naive_bayes(by_class, rows, (idf >= 0) if kept is None else idf[kept] >= 0, settings.smoothing))
+        return replace(
+            solved,
+            weights=_naive_bayes(by_class, rows, (idf >= 0) if kept is None else idf[kept] >= 0, settings.smoothing),
+        )
     loss = HINGE if settings.method != "logistic" else LOGISTIC if k == 1 or rows.multilabel else SOFTMAX
     weights, passes = descend(feed, size, k, loss, settings.c, settings.tolerance, settings.max_passes, job, stage)
     if not np.isfinite(weights).all():
@@ -137,7 +148,9 @@ def _naive_bayes(totals: Array, rows: Rows, live: Array, smoothing: float) -> Ar
 
     def logs(counts: Array, mass: Array) -> Array:
         counts = np.maximum(counts, 0) + smoothing
-        return np.vstack([np.log(counts / counts[live].sum(0, np.float64)) * live[:, None], np.log(mass / weights.sum() + 1e-12)])
+        return np.vstack(
+            [np.log(counts / counts[live].sum(0, np.float64)) * live[:, None], np.log(mass / weights.sum() + 1e-12)]
+        )
 
     inside = logs(totals[:, :k], prior)
     if k == 1 or rows.multilabel:
@@ -154,7 +167,9 @@ def _gathered(places: Array, columns: Array) -> Array:
 
 
 @kernel
-def _add_by_class(values: Array, columns: Array, offsets: Array, truth: Array, weights: Array, presence: bool, totals: Array) -> None:
+def _add_by_class(
+    values: Array, columns: Array, offsets: Array, truth: Array, weights: Array, presence: bool, totals: Array
+) -> None:
     k = truth.shape[1]
     for row in range(len(truth)):
         x, features = values[offsets[row] : offsets[row + 1]], columns[offsets[row] : offsets[row + 1]]
@@ -164,7 +179,9 @@ def _add_by_class(values: Array, columns: Array, offsets: Array, truth: Array, w
                     totals[np.uint64(features[i]), j] += weights[row] if presence else weights[row] * x[i]
 
 
-def log_ratios(blocks: Iterable[tuple[Array, Matrix]], rows: Rows, live: Array, k: int, smoothing: float, world: World) -> Array:
+def log_ratios(
+    blocks: Iterable[tuple[Array, Matrix]], rows: Rows, live: Array, k: int, smoothing: float, world: World
+) -> Array:
     """[features] Wang and Manning's log-count ratio of each class against the rest, by its mean size over the classes.
 
     Counts are first scaled to classes of equal size. Otherwise smoothing alone would favour the smaller side.

@@ -34,7 +34,9 @@ def fit(settings: Any, splits: Splits, job: Job) -> Fitted:
     job = replace(job, training=job.training.resolved(settings, len(splits.train)))
     device = choose_device(job.training.device)
     if device.type == "cuda" and job.world.size // job.world.nodes > torch.cuda.device_count():
-        raise InputError(f"training.devices is {job.world.size // job.world.nodes}, but this machine has {torch.cuda.device_count()} GPUs. Lower it.")
+        raise InputError(
+            f"training.devices is {job.world.size // job.world.nodes}, but this machine has {torch.cuda.device_count()} GPUs. Lower it."
+        )
     thesaurus = Thesaurus(job.training.thesaurus) if job.training.thesaurus else None
 
     def stage(name: str, rows: Rows, validation: Rows, epochs: int) -> tuple[NetworkModel, int]:
@@ -42,13 +44,21 @@ def fit(settings: Any, splits: Splits, job: Job) -> Fitted:
         plain = None if thesaurus else encode_all(encoder, sized, rows.texts, job.cache)
 
         def ids(epoch: int) -> Ragged:
-            return encode_all(encoder, sized, thesaurus.augment(rows.texts, job.training.seed, epoch)) if thesaurus else plain  # type: ignore[return-value]
+            return (
+                encode_all(encoder, sized, thesaurus.augment(rows.texts, job.training.seed, epoch))
+                if thesaurus
+                else plain
+            )  # type: ignore[return-value]
 
         held = encode_all(encoder, sized, validation.texts)
         lesson = Lesson(name, ids, rows, held, validation, encoder.limit, len(splits.labels), epochs)
-        learner = run_lesson(network, lesson, job, device)
+        learner = run_lesson(
+            network, lesson, replace(job, training=job.training.model_copy(update={"epochs": epochs})), device
+        )
         weights = {key: value.numpy() for key, value in learner.best.items()}
-        return NetworkModel(sized, encoder, weights, len(splits.labels), job.training.device), learner.position.best_epochs
+        return NetworkModel(
+            sized, encoder, weights, len(splits.labels), job.training.device
+        ), learner.position.best_epochs
 
     try:
         with contained(device):

@@ -25,7 +25,13 @@ class RowAdagrad(torch.optim.Optimizer):
         (table,), rate = self.param_groups[0]["params"], self.param_groups[0]["lr"]
         gradient, squares = table.grad, self.state[table]["squares"]
         if gradient.is_sparse:
-            _adagrad_rows(table.detach().numpy(), squares.numpy(), gradient._indices()[0].numpy(), gradient._values().numpy(), rate)
+            _adagrad_rows(
+                table.detach().numpy(),
+                squares.numpy(),
+                gradient._indices()[0].numpy(),
+                gradient._values().numpy(),
+                rate,
+            )
         else:
             squares += torch.linalg.vector_norm(gradient, dim=1).square() / gradient.shape[1]
             table.addcmul_(gradient, (-rate / (squares.sqrt() + 1e-10))[:, None])
@@ -88,7 +94,9 @@ def make_optimizers(network: nn.Module, training: Training, device: torch.device
         optimizers = [torch.optim.SGD(dense, momentum=training.momentum, fused=fused)]
     if table and by_rows:
         adagrad = training.optimizer == "adamw"
-        optimizers.append(RowAdagrad(table.weight, training.vector_learning_rate) if adagrad else RowAdadelta(table.weight, rate))
+        optimizers.append(
+            RowAdagrad(table.weight, training.vector_learning_rate) if adagrad else RowAdadelta(table.weight, rate)
+        )
     for group in (group for optimizer in optimizers for group in optimizer.param_groups):
         group["peak"] = group["lr"]
     return optimizers

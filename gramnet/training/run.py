@@ -78,14 +78,18 @@ def request(config: ConfigLike, overrides: Overrides, data: Any, model: str | No
     return load_config(config, overrides, data=data, model=model)
 
 
-def run(config: Config, out: Any, resume: bool, overwrite: bool, progress: Progress, plan: Plan | None = None) -> Outcome:
+def run(
+    config: Config, out: Any, resume: bool, overwrite: bool, progress: Progress, plan: Plan | None = None
+) -> Outcome:
     if resume and overwrite:
         raise InputError("--resume goes on with a run and --overwrite replaces it. Pass one of them.")
     world = launched_world(config.training) or World()
     several = world.size == 1 and config.training.devices * config.training.nodes > 1
     if several and config.training.nodes > 1 and out is None:
         raise InputError("With training.nodes above 1, give --out a folder that every machine can reach.")
-    if several and int(os.environ.get("NODE_RANK", 0)) and config.training.nodes > 1:  # the first machine owns the folder
+    if (
+        several and int(os.environ.get("NODE_RANK", 0)) and config.training.nodes > 1
+    ):  # the first machine owns the folder
         return _spread(plan or prepare(config, progress), Path(out), progress)
     with joined(world, config.training):
         if out is not None:
@@ -148,11 +152,15 @@ def execute(plan: Plan, path: Path, progress: Progress, world: World) -> Outcome
 
         def finish() -> tuple[Evaluation | None, dict[str, Any]]:
             fitted.save(path / "model")
-            StoredTest(path).write(TestRows(splits.whole("test"), splits.all_labels, _whole_benchmark(plan)), splits.seen_keys())
+            StoredTest(path).write(
+                TestRows(splits.whole("test"), splits.all_labels, _whole_benchmark(plan)), splits.seen_keys()
+            )
             saved.append(load(path, plan.config.training.device))
             test = evaluate(saved[0]) if len(splits.members["test"]) else None
             if test:
-                board.scalars("test", {name: getattr(test, name) for name in ("accuracy", "macro_f1", "calibration_error")}, 0)
+                board.scalars(
+                    "test", {name: getattr(test, name) for name in ("accuracy", "macro_f1", "calibration_error")}, 0
+                )
             shown = test or (validation.result() if right is not None else None)
             if shown:
                 board.confusion(f"{'test' if test else 'validation'}/confusion", shown.confusion, shown.labels)
@@ -174,7 +182,9 @@ def execute(plan: Plan, path: Path, progress: Progress, world: World) -> Outcome
 def _spread(plan: Plan, path: Path, progress: Progress) -> Outcome:
     """The workers get the rows that were read here, and not the source."""
     shared = replace(plan, config=plan.config.model_copy(update={"data": Data(cache=plan.config.data.cache)}))
-    return launch(plan.config.training, partial(execute, shared, path, Progress()), partial(execute, plan, path, progress))
+    return launch(
+        plan.config.training, partial(execute, shared, path, Progress()), partial(execute, plan, path, progress)
+    )
 
 
 def _whole_benchmark(plan: Plan) -> str | None:
@@ -190,12 +200,20 @@ def _starting_point(config: Config) -> Classifier | None:
     start = load(config.training.init_from, "cpu")
     saved, asked = start.model.settings, config.model
     if not isinstance(saved, Network):
-        raise InputError(f"training.init_from continues a single network, and {config.training.init_from} is a {saved.name}. Train on the old and new rows together.")
+        raise InputError(
+            f"training.init_from continues a single network, and {config.training.init_from} is a {saved.name}. Train on the old and new rows together."
+        )
     if asked == Blend():  # no model was named
         return start
     defaults = type(asked)()
-    differing = [key for key, value in asked if value != getattr(saved, key, None) and (key == "name" or value != getattr(defaults, key))]
+    differing = [
+        key
+        for key, value in asked
+        if value != getattr(saved, key, None) and (key == "name" or value != getattr(defaults, key))
+    ]
     if differing:
         key = "name" if "name" in differing else differing[0]
-        raise InputError(f"training.init_from keeps the saved model's settings, and its model.{key} is {getattr(saved, key)}, not {getattr(asked, key)}. Leave that key out.")
+        raise InputError(
+            f"training.init_from keeps the saved model's settings, and its model.{key} is {getattr(saved, key)}, not {getattr(asked, key)}. Leave that key out."
+        )
     return start

@@ -39,7 +39,9 @@ class RunFolder:
         """What the folder holds, apart from the lock and from what a run that was killed at its very start left."""
         found = self.path.iterdir() if self.path.is_dir() else ()
         begun = any(self.checkpoints.glob("[!.]*"))
-        return [e for e in found if e.name != _LOCK and not e.name.endswith(".partial") and (begun or e != self.checkpoints)]
+        return [
+            e for e in found if e.name != _LOCK and not e.name.endswith(".partial") and (begun or e != self.checkpoints)
+        ]
 
     def check_free(self, resume: bool, overwrite: bool) -> None:
         """Quick, so that it can be asked before the data is read."""
@@ -50,7 +52,9 @@ class RunFolder:
         if not ((self.path / "model" / MANIFEST).exists() or self.identity.exists()):
             raise InputError(f"{self.path} holds files that are not a run's. Choose a new or empty folder with --out.")
         if not (resume or overwrite):
-            raise InputError(f"{self.path} holds a run. Pass --resume to go on with it, --overwrite to replace it, or another --out.")
+            raise InputError(
+                f"{self.path} holds a run. Pass --resume to go on with it, --overwrite to replace it, or another --out."
+            )
 
     def claim(self, resume: bool, overwrite: bool) -> None:
         """The system lets go of the lock when the process ends, however it ends."""
@@ -68,11 +72,23 @@ class RunFolder:
         now, note = dict(_flat(config.model_dump(mode="json"))), None
         if resume and self.identity.exists():
             before = json.loads(self.identity.read_bytes())
-            changed = [key for key in before["settings"] | now if before["settings"].get(key) != now.get(key) and not _FREE.fullmatch(key)]
-            problems = [f"{key} was {before['settings'].get(key)} and is now {now.get(key)}" for key in changed if key != "training.epochs"]
-            problems += [f"the {part} changed" for part, digest in fingerprint.items() if before["data"].get(part) != digest]
+            changed = [
+                key
+                for key in before["settings"] | now
+                if before["settings"].get(key) != now.get(key) and not _FREE.fullmatch(key)
+            ]
+            problems = [
+                f"{key} was {before['settings'].get(key)} and is now {now.get(key)}"
+                for key in changed
+                if key != "training.epochs"
+            ]
+            problems += [
+                f"the {part} changed" for part, digest in fingerprint.items() if before["data"].get(part) != digest
+            ]
             if problems:
-                raise InputError(f"Cannot resume {self.path}: {'; '.join(problems[:6])}. Undo that, or start a new run with another --out.")
+                raise InputError(
+                    f"Cannot resume {self.path}: {'; '.join(problems[:6])}. Undo that, or start a new run with another --out."
+                )
             if changed and config.training.schedule == "linear":
                 note = "training.epochs changed, and with it the whole linear schedule, so the networks start again."
             for path in self.checkpoints.glob("*.pt" if note else "*refit.pt") if changed else ():
@@ -87,7 +103,11 @@ class RunFolder:
 
     def abandon(self) -> None:
         """After bad input, and before any work was done: leave nothing in the way of the corrected command."""
-        if self.identity.exists() and list(self.checkpoints.iterdir()) == [self.identity] and not (self.path / "model").exists():
+        if (
+            self.identity.exists()
+            and list(self.checkpoints.iterdir()) == [self.identity]
+            and not (self.path / "model").exists()
+        ):
             self._clear(keep=())
 
     def _clear(self, keep: tuple[str, ...]) -> None:

@@ -72,7 +72,9 @@ def sweep(
 
 
 @kernel
-def _solve(sums: Array, curvature: float, truth: Array, cost: float, dual: Array, loss: int, step: Array, work: Array) -> float:
+def _solve(
+    sums: Array, curvature: float, truth: Array, cost: float, dual: Array, loss: int, step: Array, work: Array
+) -> float:
     """Fill `step` with the change of one row's duals, and return how far they were from their optimum."""
     k, violation = len(dual), 0.0
     # For the two probabilistic losses, dual = cost * (truth - p), and at the optimum p is the model's prediction.

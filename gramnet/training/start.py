@@ -7,7 +7,15 @@ import torch
 from torch import nn
 
 from gramnet.config.models import CharCnn
-from gramnet.data.encoders import FIRST_WORD, CharEncoder, Encoder, PieceEncoder, WordEncoder, count_words, frequent_words
+from gramnet.data.encoders import (
+    FIRST_WORD,
+    CharEncoder,
+    Encoder,
+    PieceEncoder,
+    WordEncoder,
+    count_words,
+    frequent_words,
+)
 from gramnet.data.kernels import Array
 from gramnet.data.texts import Texts
 from gramnet.data.tokenizer import Tokenizer
@@ -61,7 +69,9 @@ def _pretrained(settings: Any, texts: Texts, job: Job) -> tuple[Encoder, Array, 
         pieces = PieceEncoder(settings, vectors.tokenizer)
         table = vectors.table[: pieces.size - FIRST_WORD]
         known, total = np.sum(list(texts.sample(1 << 20).map(pieces.coverage)), axis=0)
-        job.progress.note(f"{settings.vectors}: {len(table):,} vectors of size {table.shape[1]}; coverage {known / max(total, 1):.1%} of tokens.")
+        job.progress.note(
+            f"{settings.vectors}: {len(table):,} vectors of size {table.shape[1]}; coverage {known / max(total, 1):.1%} of tokens."
+        )
         return pieces, FIRST_WORD + np.arange(len(table)), table
     places = {word: row for row, word in enumerate(vectors.words)}
     has_vector = np.array([word in places for word in words], bool)

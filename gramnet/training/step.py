@@ -22,7 +22,9 @@ def uses_bf16(precision: str, device: torch.device) -> bool:
         return precision == "bf16"
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return (
+        device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
 
 
 @dataclass
@@ -42,7 +44,13 @@ class Stepper:
         backward: Callable[[Tensor], None] = Tensor.backward,
         alone: bool = True,
     ) -> None:
-        self.network, self.optimizers, self.training, self.device, self.backward = network, optimizers, training, device, backward
+        self.network, self.optimizers, self.training, self.device, self.backward = (
+            network,
+            optimizers,
+            training,
+            device,
+            backward,
+        )
         self.bf16 = uses_bf16(training.precision, device)
         self.groups = [group for optimizer in optimizers for group in optimizer.param_groups]
         self.parameters = [parameter for group in self.groups for parameter in group["params"]]
@@ -80,7 +88,9 @@ class Stepper:
         if targets.ndim == 2:
             losses = F.binary_cross_entropy_with_logits(logits.float(), targets, reduction="none").sum(1)
         else:
-            losses = F.cross_entropy(logits.float(), targets, reduction="none", label_smoothing=self.training.label_smoothing or 0.0)
+            losses = F.cross_entropy(
+                logits.float(), targets, reduction="none", label_smoothing=self.training.label_smoothing or 0.0
+            )
         loss = losses @ weights
         self.backward(loss)
         if self.training.clip_norm:

@@ -69,7 +69,9 @@ def launched_world(training: Training) -> World | None:
     env = os.environ
     if "WORLD_SIZE" in env and "RANK" in env:
         size = int(env["WORLD_SIZE"])
-        return World(int(env["RANK"]), size, int(env.get("LOCAL_RANK", 0)), size // int(env.get("LOCAL_WORLD_SIZE", size)))
+        return World(
+            int(env["RANK"]), size, int(env.get("LOCAL_RANK", 0)), size // int(env.get("LOCAL_WORLD_SIZE", size))
+        )
     # The tasks of an srun may be separate runs, so they join only when the config asks for several processes.
     if int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and training.devices * training.nodes > 1:
         return World(*(int(env[f"SLURM_{name}"]) for name in ("PROCID", "STEP_NUM_TASKS", "LOCALID", "STEP_NUM_NODES")))
