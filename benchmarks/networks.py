@@ -2,7 +2,7 @@
 
 Textbook: shuffled batches padded to their longest text (1,014 for characters), dense Adam, fp32.
 Tuned: that, with length buckets, fused Adam, and bf16 where the hardware has it.
-All three see the same rows, vocabulary and batch size. Each has a warm-up, and then trains on a whole epoch of a sample.
+All three see the same rows, vocabulary and batch size. Each has a warm-up, and is timed on an epoch of a sample.
 """
 
 import tempfile

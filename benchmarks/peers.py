@@ -33,7 +33,7 @@ def by_character(texts: list[str]) -> list[str]:
 
 
 def fit_fasttext(texts: list[str], labels: list[str], epochs: int, rate: float, seed: int = 0) -> tuple[Predict, float]:
-    """Bigrams, 10 dimensions, two threads, shuffled input. Call it once in a process: a second fit can fail with NaN."""
+    """Bigrams, 10 dimensions, two threads, shuffled input. A second fit in one process can fail with NaN."""
     import fasttext
 
     names = sorted(set(labels))

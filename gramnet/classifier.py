@@ -34,6 +34,7 @@ class Classifier:
     offsets: Array | None = field(default=None, repr=False)  # multi-label: [labels] added to the logits
     thresholds: Array | None = field(default=None, repr=False)  # multi-label: [labels] the probability that says yes
     abstain_below: float | None = None
+    users: Array | None = field(default=None, repr=False)  # the hashed ids that have weights of their own
     run: Path | None = None  # the run folder that it came from, if any
 
     @property
@@ -54,8 +55,8 @@ class Classifier:
     def scores(self, texts: Texts) -> Array:
         if not len(texts):
             return np.empty((0, len(self.labels)), np.float32)
-        if texts.users is not None and self.layout.user is None:
-            texts = Texts(texts.utf8)
+        if texts.users is not None:  # a new user's n-grams would only collide with other people's
+            texts = Texts(texts.utf8, None if self.users is None else texts.users * np.isin(texts.users, self.users))
         return np.concatenate([self.model.scores(block) for block in texts.pieces(BLOCK_BYTES)])
 
     def calibrated(self, scores: Array) -> Array:
@@ -94,6 +95,7 @@ class Classifier:
             "offsets": self.offsets,
             "thresholds": self.thresholds,
             "abstain_below": self.abstain_below,
+            "users": self.users,
             "model": self.model.state(),
         }
 
@@ -114,9 +116,8 @@ class Classifier:
             None if state[key] is None else shaped(state[key], len(labels)) for key in ("offsets", "thresholds")
         )
         model = restore_model(settings, state["model"], len(labels), device)
-        return cls(
-            model, labels, Layout(**state["layout"]), state["temperature"], offsets, thresholds, state["abstain_below"]
-        )
+        fitted = state["temperature"], offsets, thresholds, state["abstain_below"], state.get("users")
+        return cls(model, labels, Layout(**state["layout"]), *fitted)
 
 
 def load(folder: str | os.PathLike[str], device: str = "auto") -> Classifier:

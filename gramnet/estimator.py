@@ -75,7 +75,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             "data.test_share": 0,
             "data.weight": "weight" if "weight" in table else None,
         }
-        asked = {} if self.model is None else {"model": self.model}
+        asked: dict[str, Any] = {} if self.model is None else {"model": self.model}
         asked |= {} if self.random_state is None else {"training.seed": self.random_state}
         config = load_config(self.config, asked | dict(self.settings or {}) | fixed, data=table)
         # Classes go by number here, so that any labels come back exactly as they were given.

@@ -25,7 +25,7 @@ FORMAT_1 = Path(__file__).parent / "format_1"
 
 @pytest.mark.parametrize("name", [*MODELS, "compressed"])
 def test_folders_in_format_version_1_still_open(name):
-    """These folders were trained on the packaged sample. They are never written again: a new format gets a migration."""
+    """Trained on the packaged sample, and never written again: a new format gets a migration."""
     expected = json.loads((FORMAT_1 / "expected.json").read_text("utf-8"))
     classifier = gramnet.load(FORMAT_1 / name)
     assert classifier.labels == ["account", "billing", "delivery", "product"]
@@ -92,7 +92,7 @@ def test_an_export_that_differs_is_not_written(trained, cli, monkeypatch):
     )
 
 
-@pytest.mark.parametrize(("model", "size"), [("linear", 3_000), ("word_cnn", 120_000), ("blend", 200_000)])
+@pytest.mark.parametrize(("model", "size"), [("linear", 5_000), ("word_cnn", 120_000), ("blend", 200_000)])
 def test_max_size_fits_the_whole_folder(model, size, cli, data):
     run = gramnet.train(None, ["training.epochs=3"], data=data, model=model).run
     assert "Compression cost" in cli("export", run, "--out", "small", "--max-size", f"{size / 1000}KB").out

@@ -19,7 +19,10 @@ import json, os, sys
 from gramnet.cli import main
 from gramnet.training import learner
 seen, arrays = [], learner.batch_arrays
-learner.batch_arrays = lambda ids, y, weights, share: seen.extend(weights.tolist() if share else []) or arrays(ids, y, weights, share)
+def recording(ids, targets, weights, share):
+    seen.extend(weights.tolist() if share else [])
+    return arrays(ids, targets, weights, share)
+learner.batch_arrays = recording
 status = main(sys.argv[1:])
 json.dump(seen, open(f"seen-{os.environ['RANK']}.json", "w"))
 sys.exit(status)

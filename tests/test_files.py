@@ -61,7 +61,8 @@ def test_whatever_a_csv_writer_writes_reads_back(texts, delimiter):
     "content",
     [
         "\ufeff TEXT , Label \n\n late parcel again , ham \n,\nwin a prize now,spam\n \nsee you at noon, ham",
-        "Tickets, exported\n\nid,text,label,\n1,late parcel again,ham,\n2,win a prize now,spam,\n3,see you at noon,ham,\n",
+        "Tickets, exported\n\nid,text,label,\n"
+        "1,late parcel again,ham,\n2,win a prize now,spam,\n3,see you at noon,ham,\n",
         "sep=;\ntext;label\nlate parcel again;ham\nwin a prize now;spam\nsee you at noon;ham\n",
         "ham\tlate parcel again\nspam\twin a prize now\nham\tsee you at noon\n",
         "late parcel again,ham\nwin a prize now,spam\nsee you at noon,ham\n",

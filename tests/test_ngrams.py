@@ -212,8 +212,8 @@ def test_a_linear_model_never_imports_torch(data):
     code = """
 import sys
 from gramnet.cli import main
-for words in (["train", "--data", sys.argv[1], "--model", "linear", "--out", "run"], ["evaluate", "run"], ["predict", "run", "--text", "a"]):
-    assert main(words) == 0
+assert main(["train", "--data", sys.argv[1], "--model", "linear", "--out", "run"]) == 0
+assert main(["evaluate", "run"]) == main(["predict", "run", "--text", "a"]) == 0
 print("torch" in sys.modules, "datasets" in sys.modules)
 """
     assert python(code, data).endswith("False False\n")

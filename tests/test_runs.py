@@ -268,9 +268,11 @@ def test_benchmark_saves_its_table_and_skips_finished_runs(cli, tmp_path):
 def test_gramnet_leaves_global_state_alone():
     code = """
 import csv, logging, os, random, signal, warnings
-import lightning, numba, numpy, scipy.optimize, sklearn.base, torch, torch._dynamo, tensorboard.plugins.hparams.summary_v2
+import lightning, numba, numpy, scipy.optimize, sklearn.base, torch, torch._dynamo
+import tensorboard.plugins.hparams.summary_v2
 def state():
-    loggers = [(each.level, list(each.handlers)) for each in map(logging.getLogger, (None, "lightning.pytorch", "lightning.fabric"))]
+    names = None, "lightning.pytorch", "lightning.fabric"
+    loggers = [(each.level, list(each.handlers)) for each in map(logging.getLogger, names)]
     generators = random.getstate(), numpy.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
     handlers = signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)
     flags = torch.get_num_threads(), torch.is_grad_enabled(), torch.are_deterministic_algorithms_enabled()

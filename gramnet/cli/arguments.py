@@ -95,7 +95,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     if not argv or argv[0] not in commands.choices:
         return parser.parse_args(argv)
     # Settings may stand anywhere, except as the value of the option before them.
-    sub, rest, settings = commands.choices[argv[0]], [], []
+    sub, rest, settings = commands.choices[argv[0]], list[str](), list[str]()
     takes_value = [option for action in sub._actions if action.nargs != 0 for option in action.option_strings]
     for before, word in zip(argv, argv[1:], strict=False):
         if before == "--text" and rest[-1:] == ["--text"]:  # a text may begin with a dash

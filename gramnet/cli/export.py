@@ -17,7 +17,8 @@ def run(arguments: Namespace) -> None:
         say(f"Compression cost {100 * (result.before.accuracy - result.after.accuracy):.2f} points of accuracy.")
         if result.after.coverage is not None:
             warn(
-                "The precision bound was shown for the original. Check the compressed model with gramnet evaluate --data."
+                "The precision bound was shown for the original. "
+                "Check the compressed model with gramnet evaluate --data."
             )
     elif limit:
         warn("There are no test rows to measure the cost of compression on. Use gramnet evaluate --data.")

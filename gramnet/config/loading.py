@@ -33,7 +33,7 @@ class _Loader(yaml.SafeLoader):
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         if self.check_event(yaml.AliasEvent):  # a few nested aliases can stand for billions of values
             raise yaml.MarkedYAMLError(None, None, "write the value out, not as an alias", self.peek_event().start_mark)
         return super().compose_node(parent, index)

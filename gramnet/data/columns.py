@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -54,7 +54,7 @@ def user_texts(texts: Any, users: Any) -> Texts:
     return Texts.of(strings, ids)
 
 
-def hash_ids(values: Sequence[Any]) -> Array:
+def hash_ids(values: Iterable[Any]) -> Array:
     """[rows] hashes of user or group ids, and 0 where a row has none."""
     names = [cell_text(value).strip() for value in values]
     return hash_words(names) * np.fromiter(map(bool, names), np.uint64, len(names))

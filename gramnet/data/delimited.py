@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
+from typing import Any
 
 from gramnet import limits
 from gramnet.config import Data
@@ -84,7 +85,7 @@ def _is_quoted(file: TextFile, width: int, header_line: int) -> bool:
 
 def _records(lines: Iterable[str], separator: str, quote: str | None, origin: str) -> Iterator[Record]:
     # The standard reader is the one that refuses a misplaced quote and knows its line; Arrow's merges rows silently.
-    quoting = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE
     reader = csv.reader(
         lines, delimiter=separator, quotechar=quote, quoting=quoting, strict=True, skipinitialspace=separator != " "
     )

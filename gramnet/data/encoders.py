@@ -47,6 +47,10 @@ def load_encoder(settings: WordNetwork | CharCnn, state: dict[str, Any]) -> Enco
     return PieceEncoder(settings, state["tokenizer"]) if "tokenizer" in state else WordEncoder(settings, state["words"])
 
 
+def _known_share(ids: Ragged) -> tuple[int, int]:
+    return int((ids.values != UNKNOWN).sum()), len(ids.values)
+
+
 class WordEncoder:
     def __init__(self, settings: WordNetwork, words: Sequence[str]) -> None:
         self.words, self.tokenizer = list(words), Tokenizer(settings)
@@ -58,8 +62,7 @@ class WordEncoder:
         return Ragged.of(self.index.find(tokens.hashes) + FIRST_WORD, tokens.offsets)  # absent, -1, becomes UNKNOWN
 
     def coverage(self, chunk: Texts) -> tuple[int, int]:
-        ids = self.whole(chunk).values
-        return int((ids != UNKNOWN).sum()), len(ids)
+        return _known_share(self.whole(chunk))
 
     def state(self) -> dict[str, Any]:
         return {"words": self.words}
@@ -103,7 +106,8 @@ class PieceEncoder:
 
         return chunk.remember(self, pieces)
 
-    coverage = WordEncoder.coverage
+    def coverage(self, chunk: Texts) -> tuple[int, int]:
+        return _known_share(self.whole(chunk))
 
     def state(self) -> dict[str, Any]:
         return {"tokenizer": self.definition}

@@ -104,7 +104,8 @@ def tables_under(
                 continue
         elif len(cells) < width or (len(cells) > width and "".join(cells[width:]).strip()):
             raise InputError(
-                f"{origin}, {unit} {line:,} has {len(cells)} cells where {width} are expected: {listing(cells, 4)}. {remedy}"
+                f"{origin}, {unit} {line:,} has {len(cells)} cells where {width} are expected: {listing(cells, 4)}. "
+                f"{remedy}"
             )
         lines.append(line)
         rows.append(cells)
@@ -113,5 +114,5 @@ def tables_under(
             yield Table(origin, header.names, list(zip(*rows, strict=False))[:width], lines, unit, kind)
             lines, rows, size, yielded = [], [], 0, True
     if rows or not yielded:
-        columns: list[Sequence[str]] = list(zip(*rows, strict=False))[:width] if rows else [()] * width
+        columns = list(zip(*rows, strict=False))[:width] if rows else [()] * width
         yield Table(origin, header.names, columns, lines, unit, kind)

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 from llvmlite import ir
+from numba import extending
 from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -22,7 +22,13 @@ R = TypeVar("R")
 
 def kernel(function: F) -> F:
     """Compile on first use and cache on disk. Sums may be reordered, which lets them vectorise."""
-    return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})(function)
+    compiler: Any = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
+    return compiler(function)
+
+
+def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """An operation for kernels, written in LLVM's terms. Callers leave out the definition's first argument."""
+    return extending.intrinsic(definition)
 
 
 @intrinsic

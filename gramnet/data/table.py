@@ -15,7 +15,7 @@ TABLE_ROWS, TABLE_BYTES = 16_384, 4 << 20  # readers yield tables of about this 
 class Table:
     origin: str
     header: list[str]
-    columns: list[Sequence[Any]]
+    columns: Sequence[Sequence[Any]]
     positions: Sequence[int]  # each row's number in its origin
     unit: str = "line"
     format: str = ""

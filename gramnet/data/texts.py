@@ -4,7 +4,6 @@ import hashlib
 import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import repeat
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,8 +29,7 @@ class Texts:
     def of(cls, texts: Sequence[str], users: Array | None = None, place: Callable[[int], str] | None = None) -> "Texts":
         """Pack strings. NFC gives an accent one spelling, however it was typed."""
         try:
-            normal = map(unicodedata.normalize, repeat("NFC"), texts)
-            encoded = [text.encode("utf-8", "replace") for text in normal]
+            encoded = [unicodedata.normalize("NFC", text).encode("utf-8", "replace") for text in texts]
         except TypeError:
             row = next(i for i, text in enumerate(texts) if not isinstance(text, str))
             raise InputError(
@@ -112,7 +110,8 @@ def as_strings(texts: Any) -> Sequence[str]:
         return [texts]
     if isinstance(texts, list | tuple):
         return texts
-    if len(shape := getattr(texts, "shape", ())) == 2 and shape[1] == 1:
+    shape: Sequence[int] = getattr(texts, "shape", [])
+    if len(shape) == 2 and shape[1] == 1:
         return np.asarray(texts)[:, 0].tolist()
     if len(shape) > 1 or isinstance(texts, bytes | dict | set) or not isinstance(texts, Iterable):
         raise InputError(f"Expected a list of texts, not {type(texts).__name__}. From a table, pass one column.")

@@ -107,7 +107,8 @@ def _blocks(file: TextFile) -> Iterator[tuple[list[str], Array]]:
         for words, table, places in _binary_blocks(raw, dim, file) if binary else _text_blocks(file, dim):
             if not (finite := np.isfinite(table).all(1)).all():
                 raise InputError(
-                    f"{file}, {'vector' if binary else 'line'} {places[finite.argmin()]:,} holds NaN or infinity. Remove it."
+                    f"{file}, {'vector' if binary else 'line'} {places[finite.argmin()]:,} holds NaN or infinity. "
+                    "Remove it."
                 )
             done += len(words)
             yield words, table
@@ -127,7 +128,7 @@ def _text_blocks(file: TextFile, dim: int) -> Iterator[tuple[list[str], Array, l
         for number, line in enumerate(file.lines(), 1)
         if line.strip() and (number > 1 or not dim)
     )
-    words, numbers, places = [], [], []
+    words, numbers, places = list[str](), list[str](), list[int]()
     width = dim
     for number, line in chain(lines, [(0, "")]):
         if words and (len(words) == _BLOCK or not number):
@@ -141,7 +142,8 @@ def _text_blocks(file: TextFile, dim: int) -> Iterator[tuple[list[str], Array, l
             if not width or _trailing_numbers(line) != width:
                 raise InputError(
                     f"{file}, line {number:,} has {_trailing_numbers(line)} numbers after {listing([word])}, and "
-                    f"{width or 'some'} are expected. If the file is truncated, download it again; otherwise remove the line."
+                    f"{width or 'some'} are expected. If the file is truncated, download it again; "
+                    "otherwise remove the line."
                 )
             word, *values = line.rsplit(None, width)
             rest = " ".join(values)

@@ -79,7 +79,7 @@ def _loss(logits: Array, truth: Array, weights: Array, multilabel: bool) -> tupl
 
 
 def _fit_scale(scores: Array, rows: Rows) -> tuple[float, Array | None, float]:
-    """The best multiplier of the scores, each label's offset for multi-label data, and the mean loss. Newton's method."""
+    """By Newton's method: the scores' best multiplier, any multi-label offsets, and the mean loss."""
     scale, offsets = 1.0, np.zeros(scores.shape[1])
     loss, spread = 0.0, float(scores.std()) if len(rows) else 0.0
     if len(rows):

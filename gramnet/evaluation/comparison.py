@@ -37,7 +37,7 @@ class Comparison:
         rows = f"{self.validation_examples:,} validation rows"
         if self.best == self.recommended:
             return f"Use {self.best}: it is the best on the {rows}, and no faster model comes measurably close."
-        return f"Use {self.recommended}: it is the fastest to predict that is not measurably worse than {self.best} on the {rows}."
+        return f"Use {self.recommended}: the fastest that is not measurably worse than {self.best} on the {rows}."
 
     def table(self) -> tuple[list[str], list[list[str]]]:
         def against(entry: Entry, interval: tuple[float, float]) -> str:

@@ -30,14 +30,17 @@ def choose_abstention(
         fewest = math.ceil(math.log(1 - level) / math.log(target))
         cause = "are too few to support" if len(holdout) < fewest else "do not support"
         return threshold, (
-            f"The {len(holdout):,} held-out rows {cause} a precision of {target:.1%} at {level:.0%} confidence, so the model "
+            f"The {len(holdout):,} held-out rows {cause} a precision of {target:.1%} at {level:.0%} confidence, "
+            "so the model "
             f"will abstain on every text. It takes at least {fewest:,} confident rows with no mistake among them. "
             "Add rows, raise decision.holdout_share, or lower decision.target_precision."
         )
     answered = confidence >= threshold
     return threshold, (
-        f"The model abstains below a confidence of {threshold:.4f}. It answers {answered.mean():.1%} of {len(holdout):,} "
-        f"held-out rows, {right[answered].mean():.1%} of them rightly: at least {target:.1%}, with {level:.0%} confidence."
+        f"The model abstains below a confidence of {threshold:.4f}. "
+        f"It answers {answered.mean():.1%} of {len(holdout):,} "
+        f"held-out rows, {right[answered].mean():.1%} of them rightly: at least {target:.1%}, "
+        f"with {level:.0%} confidence."
     )
 
 

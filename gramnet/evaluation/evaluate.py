@@ -109,7 +109,8 @@ class Assessment:
             notes.append(f"{self.truncated:,} texts are longer than the network reads, and it saw only their start.")
         if np.count_nonzero(counts.table[1]) == 1 < np.count_nonzero(true):
             notes.append(
-                f"The model predicts {listing([self.labels[counts.table[1].argmax()]])} for every row, so it has learned "
+                f"The model predicts {listing([self.labels[counts.table[1].argmax()]])} for every row, "
+                "so it has learned "
                 "nothing of use. Try more epochs, another learning rate, or training.class_weights=balanced."
             )
         more: dict[str, Any] = {}
@@ -162,7 +163,8 @@ def _read(data: Data, classifier: Classifier, assessment: Assessment) -> Iterato
         and not assessment.card.counts.table[2, : len(classifier.labels)].any()
     ):
         note(
-            f"None of these labels is one of the model's: {listing(classifier.labels)}. For class numbers, set data.classes."
+            f"None of these labels is one of the model's: {listing(classifier.labels)}. For class numbers, "
+            "set data.classes."
         )
 
 

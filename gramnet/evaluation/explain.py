@@ -45,7 +45,8 @@ def heaviest(classifier: Classifier) -> Heaviest:
     linear = next((model for model in leaf_models(classifier.model) if isinstance(model, LinearModel)), None)
     if linear is None or not linear.heaviest:
         raise InputError(
-            f"This {classifier.model.settings.name} model has no list of n-grams. Explain one prediction with --text TEXT."
+            f"This {classifier.model.settings.name} model has no list of n-grams. "
+            "Explain one prediction with --text TEXT."
         )
     return Heaviest(dict(zip(classifier.labels, linear.heaviest, strict=True)))
 

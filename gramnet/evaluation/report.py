@@ -53,7 +53,8 @@ def write_report(path: Path, title: str, assessment: Assessment, comparison: Com
         parts += [
             "<h2>Most confident mistakes</h2>",
             _hint(
-                "Orange spans speak for the likeliest label, and blue ones against it. Some of these rows may be mislabelled."
+                "Orange spans speak for the likeliest label, and blue ones against it. "
+                "Some of these rows may be mislabelled."
             ),
         ]
         parts += [_mistake(assessment.classifier, mistake) for mistake in assessment.mistakes]
@@ -79,7 +80,8 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[object]], kind: str = 
     def line(cells: Sequence[object], tag: str) -> str:
         return f"<tr>{''.join(f'<{tag}>{_text(cell)}</{tag}>' for cell in cells)}</tr>" if cells else ""
 
-    return f'<div class="scroll"><table class="{kind}">{line(header, "th")}{"".join(line(row, "td") for row in rows)}</table></div>'
+    lines = line(header, "th") + "".join(line(row, "td") for row in rows)
+    return f'<div class="scroll"><table class="{kind}">{lines}</table></div>'
 
 
 def _reliability(result: Evaluation) -> str:
@@ -112,7 +114,8 @@ def _chart(
     ]
     parts.append(f'<text x="{left + width / 2}" y="{top + height + 36}" text-anchor="middle">{across}</text>')
     parts.append(f'<text transform="translate(12 {top + height / 2}) rotate(-90)" text-anchor="middle">{up}</text>')
-    return f'<svg role="img" aria-label="{up} by {across}" width="420" height="296" viewBox="0 0 420 296">{"".join(parts)}</svg>'
+    size = 'width="420" height="296" viewBox="0 0 420 296"'
+    return f'<svg role="img" aria-label="{up} by {across}" {size}>{"".join(parts)}</svg>'
 
 
 def _matrix(matrix: np.ndarray, labels: list[str]) -> str:
@@ -133,14 +136,17 @@ def _matrix(matrix: np.ndarray, labels: list[str]) -> str:
         x, y, shade = margin + j * cell, margin + i * cell, 0.1 + 0.9 * (matrix[i, j] / matrix[i].sum()) ** 0.5
         tip = f"<title>{_text(labels[i])} predicted as {_text(labels[j])}: {matrix[i, j]:,}</title>"
         parts.append(
-            f'<rect class="{"hit" if i == j else "miss"}" x="{x}" y="{y}" width="{cell}" height="{cell}" opacity="{shade:.2f}">{tip}</rect>'
+            f'<rect class="{"hit" if i == j else "miss"}" x="{x}" y="{y}" width="{cell}" height="{cell}" '
+            f'opacity="{shade:.2f}">{tip}</rect>'
         )
         if cell >= 30:
             parts.append(
-                f'<text class="{"light" if shade > 0.6 else ""}" x="{x + cell / 2}" y="{y + cell / 2 + 4}" text-anchor="middle">{matrix[i, j]}</text>'
+                f'<text class="{"light" if shade > 0.6 else ""}" x="{x + cell / 2}" y="{y + cell / 2 + 4}" '
+                f'text-anchor="middle">{matrix[i, j]}</text>'
             )
     size = margin + side + 2
-    return f'<div class="scroll"><svg width="{size}" height="{size}"><g class="{"dense" if cell < 30 else ""}">{"".join(parts)}</g></svg></div>'
+    drawing = f'<g class="{"dense" if cell < 30 else ""}">{"".join(parts)}</g>'
+    return f'<div class="scroll"><svg width="{size}" height="{size}">{drawing}</svg></div>'
 
 
 def _mistake(classifier: Classifier, mistake: Mistake) -> str:
@@ -155,6 +161,7 @@ def _mistake(classifier: Classifier, mistake: Mistake) -> str:
         at = span.end
     rest = _text(text[at:]) + (" \u2026" if len(found.text) > len(text) else "")
     return (
-        f"<article>Labelled <b><bdi>{_text(mistake.label)}</bdi></b>, predicted <b><bdi>{_text(mistake.prediction)}</bdi></b> "
+        f"<article>Labelled <b><bdi>{_text(mistake.label)}</bdi></b>, predicted <b><bdi>"
+        f"{_text(mistake.prediction)}</bdi></b> "
         f'with {mistake.confidence:.1%}<blockquote dir="auto">{"".join(parts)}{rest}</blockquote></article>'
     )

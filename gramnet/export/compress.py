@@ -30,7 +30,8 @@ def shrink(model: Model, budget: float) -> Model:
     ):
         return _shrink_word_cnn(model, model.encoder, budget)
     raise InputError(
-        f"--max-size compresses linear, word_cnn with its own tokenizer, and blends of them, and this is {model.settings.name}. "
+        "--max-size compresses linear, word_cnn with its own tokenizer, and blends of them, "
+        f"and this is {model.settings.name}. "
         "Export without it."
     )
 
@@ -66,7 +67,7 @@ def _shrink_linear(model: LinearModel, budget: float) -> LinearModel:
 
 
 def _shrink_word_cnn(model: NetworkModel, encoder: WordEncoder, budget: float) -> NetworkModel:
-    """Only the products of the vectors and the taps matter, so both can be cut down to those products' main directions."""
+    """Only the products of the vectors and the taps matter, so both are cut to their main directions."""
     weights: dict[str, Array] = dict(model.weights)
     table, taps = weights.pop("table.tuned.weight") + weights.pop("table.frozen", 0), weights.pop("taps")
     budget = max(budget - sum(array.size for array in weights.values()), 0)

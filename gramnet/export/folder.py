@@ -3,6 +3,7 @@
 import re
 import tempfile
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from gramnet.export.compress import quantised, shrink
 from gramnet.folder import MANIFEST, dequantised, pack, write_folder
 from gramnet.models import Model, State
 from gramnet.models.blend import BlendModel, leaf_models
-from gramnet.models.network import CPU_CELLS, NetworkModel, score_in_batches
+from gramnet.models.network import CPU_CELLS, NetworkModel, run_graph, score_in_batches
 
 TOLERANCE = 1e-4
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
@@ -125,9 +126,7 @@ def _difference(reference: Classifier, folder: Path, files: dict[str, bytes]) ->
         session = require("onnxruntime", "onnx").InferenceSession(folder / name, providers=["CPUExecutionProvider"])
         texts = Texts.of(strings)
         ids = encode_all(model.encoder, model.settings, texts)
-        scores = score_in_batches(
-            lambda x, s=session: s.run(None, {"ids": x})[0], ids, model.encoder.limit, model.classes, CPU_CELLS
-        )  # type: ignore[misc]
+        scores = score_in_batches(partial(run_graph, session), ids, model.encoder.limit, model.classes, CPU_CELLS)
         own = model.scores(texts)
         differences.append((np.abs(scores - own) / np.maximum(np.abs(own).max(1, keepdims=True), 1)).max())
     return float(np.max(differences))

@@ -43,7 +43,7 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def _start_shallow(self) -> None:
-        """Begin as one layer of sparse detectors, pooled over the text. From random weights, an epoch passes at chance."""
+        """Begin as one layer of sparse detectors, pooled over the text. A random start stays at chance for long."""
         first, *later = (cast(nn.Conv1d, layer) for layer in self.convolutions)
         cast(Tensor, first.bias).fill_(-1.5)  # about one standard deviation, so that a filter seldom fires
         for layer in later:  # near the identity

@@ -1,6 +1,6 @@
 """Sixteen floats at a time, inside kernels.
 
-Numba vectorises long loops well. The word CNN's are short, with remainders, and run three times faster written this way.
+Numba vectorises long loops well. The word CNN's are short, with remainders, and run faster written this way.
 LLVM lowers each operation to whatever the processor has. An address is an array and an offset into its flat data.
 """
 
@@ -10,7 +10,9 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
+
+from gramnet.data.kernels import intrinsic
 
 LANES = 16
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)

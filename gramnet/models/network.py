@@ -1,6 +1,7 @@
 """A trained network with its encoder. It runs on its own kernel, on ONNX Runtime or on torch, loading only that."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -75,4 +76,9 @@ def onnx_forward(graph: bytes, weights: dict[str, Array]) -> Forward:
     values = [onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(array)) for array in weights.values()]
     options.add_external_initializers(list(weights), values)
     session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-    return lambda ids, _alive=values: session.run(None, {"ids": ids})[0]  # type: ignore[misc]
+    session.weights = values  # the session reads them in place, so they must live as long as it does
+    return partial(run_graph, session)
+
+
+def run_graph(session: Any, ids: Array) -> Array:
+    return session.run(None, {"ids": ids})[0]

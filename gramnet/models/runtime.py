@@ -18,7 +18,11 @@ _CUDNN_LOCK = threading.Lock()
 
 
 def choose_device(name: str) -> torch.device:
-    available = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
+    available: dict[str, Any] = {
+        "cuda": torch.cuda.is_available,
+        "mps": torch.backends.mps.is_available,
+        "cpu": lambda: True,
+    }
     if name == "auto":
         name = next(kind for kind, present in available.items() if present())
     elif name not in available or not available[name]():

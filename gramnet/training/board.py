@@ -83,7 +83,7 @@ def _draw(matrix: Any, labels: Sequence[str]) -> Any:
         middle = i * cell + cell // 2
         draw.text((left - 8, top + middle), name, "black", font, "rm")
         draw.text((left + middle, top - 6), str(i + 1), "black", font, "ms")
-        for j in np.flatnonzero(matrix[i]) if cell >= 32 else ():
+        for j in np.flatnonzero(matrix[i]).tolist() if cell >= 32 else ():
             ink = "white" if shares[i, j] > 0.5 else "black"
             draw.text((left + j * cell + cell // 2, top + middle), str(matrix[i, j]), ink, font, "mm")
     return picture

@@ -50,7 +50,7 @@ def _fit_rows(settings: DvNgram, rows: Rows, classes: int, job: Job, stage: str)
     vectors = (random.random((len(rows), settings.dim), np.float32) - 0.5) / settings.dim
     for number in range(settings.passes):
         model.descend(
-            counts, vectors, random.permutation(len(rows)), range(number, number + 1), random.integers(2**63), True
+            counts, vectors, random.permutation(len(rows)), range(number, number + 1), int(random.integers(2**63)), True
         )
         job.progress.update(f"{job.name} {stage}".strip(), (number + 1) * len(rows), settings.passes * len(rows))
     if not np.isfinite(outputs.sum()):

@@ -4,6 +4,8 @@ import importlib
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from gramnet.classifier import Classifier
 from gramnet.config import Config
 from gramnet.config.models import AnyModel, Blend, Network
@@ -23,6 +25,8 @@ def fit_classifier(config: Config, splits: Splits, job: Job) -> tuple[Classifier
     fitted = fit_model(config.model, splits, job)
     layout = Layout(**config.data.model_dump(include=set(Layout.model_fields)))
     classifier = calibrate(Classifier(fitted.model, splits.labels, layout), fitted.validation_scores, splits.validation)
+    if splits.both.texts.users is not None:
+        classifier.users = np.unique(splits.both.texts.users)
     probabilities = classifier.calibrated(fitted.validation_scores)
     if config.decision.target_precision:
         threshold, account = choose_abstention(classifier, config.decision, splits, probabilities)

@@ -152,7 +152,7 @@ class Learner(lightning.LightningModule):
                 -scores["loss"] if self.job.training.monitor == "loss" else scores["accuracy"] - 1e-6 * scores["loss"]
             )
         if merit > position.best_merit:
-            position.best_merit, position.best_epochs = merit, position.epoch
+            position.best_merit, position.best_epochs = float(merit), position.epoch
             self.best = {name: value.to("cpu", copy=True) for name, value in self.network.state_dict().items()}
         self.timer.due()
         self._save()
@@ -191,7 +191,8 @@ class Learner(lightning.LightningModule):
 
     def _diverged(self, step: int) -> TrainingError:
         return TrainingError(
-            f"The loss became NaN or infinite at step {step:,}. No model was saved, and the last good checkpoint stays. "
+            f"The loss became NaN or infinite at step {step:,}. No model was saved, "
+            "and the last good checkpoint stays. "
             "Lower training.learning_rate, or set training.clip_norm."
         )
 
@@ -202,7 +203,11 @@ class Learner(lightning.LightningModule):
 
         def write() -> None:
             at_best = self.position.batch == 0 and self.position.best_epochs == self.position.epoch
-            state = {"position": asdict(self.position), "weights": weights, "best": weights if at_best else self.best}
+            state: dict[str, Any] = {
+                "position": asdict(self.position),
+                "weights": weights,
+                "best": weights if at_best else self.best,
+            }
             state["optimizers"] = [optimizer.state_dict() for optimizer in self.trainer.optimizers]
             if self.path:
                 with replacing(self.path) as draft, draft.open("wb") as file:

@@ -63,7 +63,7 @@ def fit(settings: Linear, splits: Splits, job: Job) -> Fitted:
     def solve(stage: tuple[str, int]) -> _Solved:
         name, rows = stage
         feed = Feed(both.take(slice(rows)), columns, counts and counts.rows(0, rows), per_byte, solo.world)
-        return _solve(settings, feed, classes, solo, name)
+        return _solve(columns, settings, feed, classes, solo, name)
 
     stages = [("train", len(splits.train)), *([("refit", len(both))] if refit else [])]
     # The solver is serial and the first fit chooses nothing for the second, so the two run side by side.
@@ -85,10 +85,10 @@ def fit(settings: Linear, splits: Splits, job: Job) -> Fitted:
     return Fitted(model, scores)
 
 
-def _solve(settings: Linear, feed: Feed, classes: int, job: Job, stage: str) -> _Solved:
+def _solve(columns: Columns, settings: Linear, feed: Feed, classes: int, job: Job, stage: str) -> _Solved:
     rows, world = feed.rows, job.world
     k = 1 if classes == 2 and not rows.multilabel else classes
-    totals = world.sum(frequencies(feed.columns, (counts for _, counts in feed.counts())))
+    totals = world.sum(frequencies(columns, (counts for _, counts in feed.counts())))
     most = None if settings.max_features or settings.hash_bits else MOST_WEIGHTS // k
     idf = fit_idf(settings, totals, len(rows), most)
     kept = None if settings.hash_bits or idf.min() >= 0 else np.flatnonzero(idf >= 0)
@@ -100,7 +100,7 @@ def _solve(settings: Linear, feed: Feed, classes: int, job: Job, stage: str) -> 
         live = (idf >= 0) if kept is None else np.ones(size, bool)
         scales = log_ratios(blocks, rows, live, k, settings.smoothing, world) ** np.float32(settings.ratio_power)
         idf[slice(None) if kept is None else kept] *= np.where(live, scales, np.float32(1))
-    featurizer = NgramFeaturizer(feed.columns, idf)
+    featurizer = NgramFeaturizer(columns, idf)
     feed = feed.through(lambda counts: _compact(featurizer.weigh(counts), places))
     if settings.method == "naive_bayes":
         by_class = world.sum(_class_totals(feed.counts(), rows, size, k, False))
@@ -141,10 +141,7 @@ def _naive_bayes(totals: Array, rows: Rows, live: Array, smoothing: float) -> Ar
     """Multinomial naive Bayes. One column for two classes, or one for each label, holds the log odds."""
     k = totals.shape[1] - 1
     weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-    if rows.multilabel:
-        prior = weights @ rows.targets
-    else:
-        prior = np.bincount(rows.targets, weights, max(k, 2))[-k:]
+    prior = weights @ rows.targets if rows.multilabel else np.bincount(rows.targets, weights, max(k, 2))[-k:]
 
     def logs(counts: Array, mass: Array) -> Array:
         counts = np.maximum(counts, 0) + smoothing

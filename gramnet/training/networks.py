@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import lightning
@@ -35,20 +36,19 @@ def fit(settings: Any, splits: Splits, job: Job) -> Fitted:
     device = choose_device(job.training.device)
     if device.type == "cuda" and job.world.size // job.world.nodes > torch.cuda.device_count():
         raise InputError(
-            f"training.devices is {job.world.size // job.world.nodes}, but this machine has {torch.cuda.device_count()} GPUs. Lower it."
+            f"training.devices is {job.world.size // job.world.nodes}, "
+            f"but this machine has {torch.cuda.device_count()} GPUs. Lower it."
         )
     thesaurus = Thesaurus(job.training.thesaurus) if job.training.thesaurus else None
 
     def stage(name: str, rows: Rows, validation: Rows, epochs: int) -> tuple[NetworkModel, int]:
         sized, encoder, network = start_network(settings, rows.texts, splits.labels, job)
-        plain = None if thesaurus else encode_all(encoder, sized, rows.texts, job.cache)
+        plain = cache(lambda: encode_all(encoder, sized, rows.texts, job.cache))
 
         def ids(epoch: int) -> Ragged:
-            return (
-                encode_all(encoder, sized, thesaurus.augment(rows.texts, job.training.seed, epoch))
-                if thesaurus
-                else plain
-            )  # type: ignore[return-value]
+            if thesaurus is None:
+                return plain()
+            return encode_all(encoder, sized, thesaurus.augment(rows.texts, job.training.seed, epoch))
 
         held = encode_all(encoder, sized, validation.texts)
         lesson = Lesson(name, ids, rows, held, validation, encoder.limit, len(splits.labels), epochs)
@@ -127,7 +127,7 @@ def run_lesson(network: nn.Module, lesson: Lesson, job: Job, device: torch.devic
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
-    """Have glibc keep freed blocks. It otherwise maps each large tensor afresh, and page faults take a third of a step."""
+    """Have glibc keep freed blocks. Otherwise page faults for large tensors take a third of a step."""
     if platform.libc_ver()[0] != "glibc":
         yield
         return

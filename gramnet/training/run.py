@@ -201,7 +201,8 @@ def _starting_point(config: Config) -> Classifier | None:
     saved, asked = start.model.settings, config.model
     if not isinstance(saved, Network):
         raise InputError(
-            f"training.init_from continues a single network, and {config.training.init_from} is a {saved.name}. Train on the old and new rows together."
+            f"training.init_from continues a single network, and {config.training.init_from} is a {saved.name}. "
+            "Train on the old and new rows together."
         )
     if asked == Blend():  # no model was named
         return start
@@ -214,6 +215,7 @@ def _starting_point(config: Config) -> Classifier | None:
     if differing:
         key = "name" if "name" in differing else differing[0]
         raise InputError(
-            f"training.init_from keeps the saved model's settings, and its model.{key} is {getattr(saved, key)}, not {getattr(asked, key)}. Leave that key out."
+            f"training.init_from keeps the saved model's settings, and its model.{key} is {getattr(saved, key)}, "
+            f"not {getattr(asked, key)}. Leave that key out."
         )
     return start

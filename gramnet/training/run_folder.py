@@ -16,7 +16,7 @@ from gramnet.folder import MANIFEST, write_text
 
 _OURS = re.compile(r"config\.yaml|metrics\.json|model|test|checkpoint|events\.out\.tfevents\..*|\..*\.partial")
 _LOCK = ".lock"
-# Where the data lies and what runs the job may change between a run and its resumption. The rows are checked by content.
+# These may change when a run resumes. The rows are checked by their content, wherever they lie.
 _FREE = re.compile(r"data\.(source|cache)|training\.(device|precision|checkpoint_seconds|patience)")
 
 
@@ -87,7 +87,8 @@ class RunFolder:
             ]
             if problems:
                 raise InputError(
-                    f"Cannot resume {self.path}: {'; '.join(problems[:6])}. Undo that, or start a new run with another --out."
+                    f"Cannot resume {self.path}: {'; '.join(problems[:6])}. Undo that, "
+                    "or start a new run with another --out."
                 )
             if changed and config.training.schedule == "linear":
                 note = "training.epochs changed, and with it the whole linear schedule, so the networks start again."

@@ -51,7 +51,7 @@ def sweep(
         curvature = np.float32(1)
         for i in range(len(x)):
             curvature += x[i] * x[i]
-        total += _solve(scores, curvature * caution, truth[row], costs[row], duals[row], loss, step, work)
+        total += _solve(scores, float(curvature) * caution, truth[row], costs[row], duals[row], loss, step, work)
         moved = 0
         for j in range(k):
             duals[row, j] += step[j]

@@ -70,7 +70,8 @@ def _pretrained(settings: Any, texts: Texts, job: Job) -> tuple[Encoder, Array, 
         table = vectors.table[: pieces.size - FIRST_WORD]
         known, total = np.sum(list(texts.sample(1 << 20).map(pieces.coverage)), axis=0)
         job.progress.note(
-            f"{settings.vectors}: {len(table):,} vectors of size {table.shape[1]}; coverage {known / max(total, 1):.1%} of tokens."
+            f"{settings.vectors}: {len(table):,} vectors of size {table.shape[1]}; "
+            f"coverage {known / max(total, 1):.1%} of tokens."
         )
         return pieces, FIRST_WORD + np.arange(len(table)), table
     places = {word: row for row, word in enumerate(vectors.words)}
@@ -90,7 +91,8 @@ def _check_coverage(settings: Any, encoder: Encoder, texts: Texts) -> None:
     known, total = np.sum(list(texts.sample(1 << 20).map(encoder.coverage)), axis=0)
     if isinstance(settings, CharCnn) and known < LEAST_COVERAGE * max(total, 1):
         raise InputError(
-            f"The alphabet covers {known / max(total, 1):.1%} of the training texts' characters, so the model would see "
+            f"The alphabet covers {known / max(total, 1):.1%} of the training texts' characters, "
+            "so the model would see "
             "almost nothing. Set model.alphabet to the characters of their language, or use word_cnn."
         )
     if not known:
