@@ -1,6 +1,7 @@
 """Label names to class numbers."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
@@ -62,7 +63,7 @@ class LabelIndex:
 
 
 def _fold(name: str) -> str:
-    return fold_name(name).rstrip(". ") or name
+    return fold_name(unicodedata.normalize("NFKC", name)).rstrip(". ") or name
 
 
 def label_order(name: str) -> tuple[object, ...]:

@@ -12,7 +12,9 @@ from gramnet.evaluation.metrics import Counts
 
 _NEWTON_STEPS = 50
 _BLEND_PRIOR = 40.0  # pulls a blend towards equal shares, which a few hundred rows cannot improve on
-_THRESHOLD_PRIOR = 100  # a label with this many validation rows gets half its own threshold, half the common one
+_CUTS = np.arange(-12, 12, 0.05)  # the logits at which a multi-label threshold may stand
+_SMOOTHING = 10  # cuts; a peak of F1 that is narrower than this is chance
+_MICRO_WEIGHT = 0.2  # of micro F1, beside macro F1
 
 
 def calibrate(classifier: Classifier, scores: Array, rows: Rows) -> Classifier:
@@ -20,7 +22,7 @@ def calibrate(classifier: Classifier, scores: Array, rows: Rows) -> Classifier:
     classifier = replace(classifier, temperature=1 / scale, offsets=offsets)
     if not rows.multilabel:
         return classifier
-    return replace(classifier, thresholds=_thresholds(classifier.calibrated(scores), rows.targets))
+    return replace(classifier, thresholds=_thresholds(scores * scale + offsets, rows.targets))
 
 
 def quick_scores(scores: Array, rows: Rows) -> dict[str, float]:
@@ -106,19 +108,23 @@ def _fit_scale(scores: Array, rows: Rows) -> tuple[float, Array | None, float]:
     return float(scale), offsets.astype(np.float32) if rows.multilabel else None, loss
 
 
-def _thresholds(probabilities: Array, truth: Array) -> Array:
-    """[labels] the thresholds with the best F1. A rare label leans on the one that is best for all labels together."""
+def _thresholds(logits: Array, truth: Array) -> Array:
+    """[labels] the probabilities with the best F1. A label that these rows lack gets the one that suits all labels."""
+    from scipy.ndimage import gaussian_filter1d
+
+    labels = truth.shape[1]
     if not truth.any():
-        return np.full(truth.shape[1], 0.5, np.float32)
-    common = _best_cut(probabilities.reshape(-1), truth.reshape(-1))
-    own = np.array([_best_cut(p, t) if t.any() else common for p, t in zip(probabilities.T, truth.T, strict=True)])
-    trust = truth.sum(0) / (truth.sum(0) + _THRESHOLD_PRIOR)
-    return (trust * own + (1 - trust) * common).astype(np.float32)
-
-
-def _best_cut(probabilities: Array, truth: Array) -> float:
-    order = np.argsort(-probabilities)
-    falling = np.append(probabilities[order], 0.0)
-    f1 = 2 * np.cumsum(truth[order]) / (truth.sum() + np.arange(1, len(order) + 1))
-    best = int(np.where(falling[:-1] > falling[1:], f1, 0).argmax())  # no threshold falls between equal probabilities
-    return float(falling[best] + falling[best + 1]) / 2
+        return np.full(labels, 0.5, np.float32)
+    cells = (np.searchsorted(_CUTS[1:], logits, side="right") + np.arange(labels) * len(_CUTS)).reshape(-1)
+    # [labels, cuts] the rows that reach each cut, and the true ones among them.
+    said, hits = (
+        np.bincount(cells, weights, labels * len(_CUTS)).reshape(labels, -1)[:, ::-1].cumsum(1)[:, ::-1]
+        for weights in (None, truth.reshape(-1))
+    )
+    totals = said.sum(0) + truth.sum()
+    micro = gaussian_filter1d(2 * hits.sum(0) / totals, _SMOOTHING)
+    common = micro.argmax()
+    own = 2 * hits / np.maximum(said + truth.sum(0)[:, None], 1) / labels  # each label's part in macro F1
+    shared = (2 * hits - micro[common] * said) / totals[common]  # and, to first order, in micro F1
+    best = gaussian_filter1d(own + _MICRO_WEIGHT * shared, _SMOOTHING, axis=1).argmax(1)
+    return (1 / (1 + np.exp(-_CUTS[np.where(truth.any(0), best, common)]))).astype(np.float32)

@@ -109,9 +109,16 @@ class Learner(lightning.LightningModule):
         return optimizers
 
     def on_train_start(self) -> None:
-        alone = self.job.world.size == 1
+        job, rows = self.job, self.lesson.rows
+        shares = rows.targets.mean(0) if rows.multilabel else None
         self.update = Stepper(
-            self.network, self.trainer.optimizers, self.job.training, self.device, self.manual_backward, alone
+            self.network,
+            self.trainer.optimizers,
+            job.training,
+            self.device,
+            self.manual_backward,
+            job.world.size == 1,
+            shares,
         )
         self.timer.listen()  # in place of the handler that Lightning has just set
         self.reported = time.perf_counter()

@@ -60,18 +60,28 @@ def fit(settings: Linear, splits: Splits, job: Job) -> Fitted:
         columns, counts = Columns.fit(settings, both.texts)
     solo = job if sharded else job.alone()
 
-    def solve(stage: tuple[str, int]) -> _Solved:
+    held = counts.rows(len(splits.train), len(both)) if counts else columns.count_all(splits.validation.texts)
+
+    def solve(stage: tuple[str, int], settings: Linear = settings) -> _Solved:
         name, rows = stage
         feed = Feed(both.take(slice(rows)), columns, counts and counts.rows(0, rows), per_byte, solo.world)
         return _solve(columns, settings, feed, classes, solo, name)
 
+    def validate(solved: _Solved) -> Array:
+        matrix = NgramFeaturizer(columns, solved.idf).weigh(held)
+        return apply(_compact(matrix, _places(solved)), solved.weights, classes)
+
     stages = [("train", len(splits.train)), *([("refit", len(both))] if refit else [])]
-    # The solver is serial and the first fit chooses nothing for the second, so the two run side by side.
-    small = counts is not None and len(counts.values) < IN_MEMORY_NGRAMS // 4
-    first, *others = in_threads(solve, stages) if small else map(solve, stages)
-    held = counts.rows(len(splits.train), len(both)) if counts else columns.count_all(splits.validation.texts)
-    scores = apply(_compact(NgramFeaturizer(columns, first.idf).weigh(held), _places(first)), first.weights, classes)
-    final = others[0] if others else first
+    if both.multilabel and len(splits.validation) and settings.method != "naive_bayes":
+        # Tags are often noisy, and then need a stronger penalty. The validation rows decide.
+        gentler = settings.model_copy(update={"c": settings.c / 5})
+        tried = [(settings, solve(stages[0])), (gentler, solve(("gentler", len(splits.train)), gentler))]
+        settings, first = min(tried, key=lambda pair: quick_scores(validate(pair[1]), splits.validation)["loss"])
+        others = [solve(stage, settings) for stage in stages[1:]]
+    else:  # The solver is serial and the first fit chooses nothing for the second, so the two run side by side.
+        small = counts is not None and len(counts.values) < IN_MEMORY_NGRAMS // 4
+        first, *others = in_threads(solve, stages) if small else map(solve, stages)
+    scores, final = validate(first), others[0] if others else first
     featurizer = NgramFeaturizer(columns, final.idf)
     model = LinearModel(
         settings, featurizer if final.kept is None else featurizer.only(final.kept), final.weights, classes

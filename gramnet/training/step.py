@@ -43,6 +43,7 @@ class Stepper:
         device: torch.device,
         backward: Callable[[Tensor], None] = Tensor.backward,
         alone: bool = True,
+        label_shares: Array | None = None,
     ) -> None:
         self.network, self.optimizers, self.training, self.device, self.backward = (
             network,
@@ -51,6 +52,10 @@ class Stepper:
             device,
             backward,
         )
+        # Multi-label: a rare label's few rows count for more, or it would never be learned. Calibration undoes the bias.
+        self.boosts = None
+        if label_shares is not None:
+            self.boosts = torch.tensor(np.maximum(label_shares, 1e-4) ** -0.5, dtype=torch.float32, device=device)
         self.bf16 = uses_bf16(training.precision, device)
         self.groups = [group for optimizer in optimizers for group in optimizer.param_groups]
         self.parameters = [parameter for group in self.groups for parameter in group["params"]]
@@ -86,7 +91,9 @@ class Stepper:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
             logits = self.network(ids)
         if targets.ndim == 2:
-            losses = F.binary_cross_entropy_with_logits(logits.float(), targets, reduction="none").sum(1)
+            losses = F.binary_cross_entropy_with_logits(
+                logits.float(), targets, reduction="none", pos_weight=self.boosts
+            ).sum(1)
         else:
             losses = F.cross_entropy(
                 logits.float(), targets, reduction="none", label_smoothing=self.training.label_smoothing or 0.0
