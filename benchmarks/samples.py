@@ -26,16 +26,20 @@ def as_repository(folder: Path, copy: Path) -> str:
 def main() -> None:
     parser = arguments(__doc__, "dbpedia_sample,yelp_full_sample,amazon_full_sample")
     parser.add_argument("--epochs", default="auto")
+    parser.add_argument("--configs", nargs="+", default=NETWORKS)
     options = parser.parse_args()
     os.environ["HF_HUB_OFFLINE"] = "1"  # or `datasets` reports even a local load to the hub
-    print_header("data", *(f"`{name}`" for name in NETWORKS))
+    print_header("data", *(f"`{name}`" for name in options.configs))
     for name in options.sets:
         with tempfile.TemporaryDirectory() as scratch:
             source, settings = (
                 as_repository(options.data / name, Path(scratch, name)),
                 {"training.epochs": options.epochs},
             )
-            runs = (gramnet.train(CONFIGS / f"{n}.yaml", settings, data=source, out=Path(scratch, n)) for n in NETWORKS)
+            runs = (
+                gramnet.train(CONFIGS / f"{n}.yaml", settings, data=source, out=Path(scratch, n))
+                for n in options.configs
+            )
             print_row([name, *(f"{100 * gramnet.evaluate(run).accuracy:.1f}" for run in runs)])
 
 

@@ -13,9 +13,12 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 from benchmarks.common import accuracy, arguments, print_header, print_row, read
 from benchmarks.peers import spaced
+from gramnet import TextClassifier
+from gramnet.training import descent, linear
 
 GRAMNET = [sys.executable, "-m", "gramnet"]
 HASHED = ["--model", "linear", "model.hash_bits=22"]
@@ -52,7 +55,7 @@ def train(name: str, source: Path, run: Path, *words: object) -> None:
 
 
 def wabbit(source: Path, scratch: Path) -> None:
-    """One pass, bigrams, 2^22 buckets. It needs its own format and shuffled rows; preparing those is not timed."""
+    """One pass, bigrams, 2^22 buckets for each class. It needs its own format and shuffled rows; preparing those is not timed."""
     from vowpalwabbit import Workspace
 
     texts, labels = read(source, "test")
@@ -76,6 +79,18 @@ def wabbit(source: Path, scratch: Path) -> None:
     model = Workspace(f"-i {scratch}/model.vw -t --quiet")
     score = accuracy([names[model.predict(line(text)) - 1] for text in texts], labels)
     print_row(["Vowpal Wabbit, one pass", f"{count:,}", seconds, memory, f"{score:.2%}"])
+
+
+def streamed_against_whole(data: Path) -> None:
+    """Real rows, sorted by label, in blocks of about a fiftieth."""
+    print_header("hashed `linear`", "in memory", "streamed")
+    for name in ("ag_news_half", "imdb"):
+        texts, labels = zip(*sorted(zip(*read(data / name, "train"), strict=True), key=lambda row: row[1]), strict=True)
+        test, scores = read(data / name, "test"), []
+        for limit in (linear.IN_MEMORY_HASHED_NGRAMS, 0):
+            with patch.object(linear, "IN_MEMORY_HASHED_NGRAMS", limit), patch.object(descent, "BLOCK_NGRAMS", 200_000):
+                scores.append(TextClassifier({"name": "linear", "hash_bits": 22}).fit(texts, labels).score(*test))
+        print_row([name, *(f"{score:.2%}" for score in scores)])
 
 
 def kills(data: Path, scratch: Path, wanted: int) -> None:
@@ -126,6 +141,8 @@ def main() -> None:
             train("train hashed `linear`", source, scratch / "hashed", *HASHED)
         if "wabbit" in options.cases:
             wabbit(source, scratch)
+        if "hashed" in options.cases:
+            streamed_against_whole(options.data)
         if "stream" in options.cases:
             measured(
                 *GRAMNET,

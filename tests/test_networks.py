@@ -19,7 +19,7 @@ WORDS = PLAIN | {"vector_dropout": 0, "dim": 12, "init_std": 0.5}
 SETTINGS = [
     WordCnn(**WORDS, filters=17, hidden=(40,)),
     WordCnn(**WORDS, filters=3, kernel_sizes=(2, 1, 6), hidden=()),
-    WordCnn(**WORDS, filters=3, kernel_sizes=(1,)),
+    WordCnn(**WORDS, filters=3, kernel_sizes=(1,), hidden=(4, 5)),
     CharCnn(**PLAIN, filters=6, hidden=(9,), length=200),
     CharCnn(**PLAIN, filters=6, hidden=(9, 5), length=330, pooling=(2,) * 6),
     Lstm(**WORDS, units=7),

@@ -6,7 +6,19 @@ from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from gramnet.config.fields import Count, Layers, Location, NonNegative, Orders, Positive, Section, Share, Size, Widths
+from gramnet.config.fields import (
+    Auto,
+    Count,
+    Layers,
+    Location,
+    NonNegative,
+    Orders,
+    Positive,
+    Section,
+    Share,
+    Size,
+    Widths,
+)
 
 # Zhang's 70 slots. "-" holds two of them, as in the paper.
 ALPHABET = string.ascii_lowercase + string.digits + "-,;.!?:'\"/\\|_@#$%^&*~`+-=<>()[]{}\n"
@@ -117,7 +129,14 @@ class WordCnn(WordNetwork):
     init_std: Positive = 0.1
     kernel_sizes: Widths = (3, 4, 5)
     filters: Size = 100
-    hidden: Layers = (256,)
+    hidden: Annotated[Layers | None, Auto] = None  # type: ignore[assignment]
+    dropout: Annotated[Share | None, Auto] = None  # type: ignore[assignment]
+
+    def resolved(self, rows: int) -> Self:
+        """A hidden layer validates better on large data, and worse on small."""
+        hidden = self.hidden if self.hidden is not None else (256,) if rows >= 15_000 else ()
+        dropout = self.dropout if self.dropout is not None else 0.5 if hidden else 0.3
+        return self.model_copy(update={"hidden": hidden, "dropout": dropout})
 
 
 class Lstm(WordNetwork):
@@ -200,3 +219,10 @@ MODELS: dict[str, type[Section]] = {kind.model_fields["name"].default: kind for 
 def leaves(model: AnyModel) -> list[AnyModel]:
     """The model itself, or the members of a blend at any depth."""
     return [leaf for member in model.members for leaf in leaves(member)] if isinstance(model, Blend) else [model]
+
+
+def resolve_model(model: AnyModel, rows: int) -> AnyModel:
+    """The settings with each `auto` filled in for this many training rows."""
+    if isinstance(model, Blend):
+        return Blend(members=tuple(resolve_model(member, rows) for member in model.members))
+    return model.resolved(rows) if isinstance(model, WordCnn) else model

@@ -20,7 +20,7 @@ _MICRO_WEIGHT = 0.2  # of micro F1, beside macro F1
 def calibrate(classifier: Classifier, scores: Array, rows: Rows) -> Classifier:
     scale, offsets, _ = _fit_scale(scores, rows)
     classifier = replace(classifier, temperature=1 / scale, offsets=offsets)
-    if not rows.multilabel:
+    if offsets is None:
         return classifier
     return replace(classifier, thresholds=_thresholds(scores * scale + offsets, rows.targets))
 

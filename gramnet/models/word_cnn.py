@@ -27,7 +27,9 @@ class Network(nn.Module):
         limit = (settings.dim * max(settings.kernel_sizes)) ** -0.5
         self.taps = nn.Parameter(torch.empty(self.bounds[-1], settings.dim).uniform_(-limit, limit))
         self.bias = nn.Parameter(torch.zeros(self.bounds[1]))
-        self.head = Mlp(self.bounds[1], settings.hidden, classes, settings.dropout, drop_input=not settings.hidden)
+        self.head = Mlp(
+            self.bounds[1], settings.hidden or (), classes, settings.dropout or 0, drop_input=not settings.hidden
+        )
 
     def forward(self, ids: Tensor) -> Tensor:  # [B, T] -> [B, classes]
         if ids.is_cpu and not torch.onnx.is_in_onnx_export():

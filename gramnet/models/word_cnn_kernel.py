@@ -32,8 +32,9 @@ class WordCnnKernel:
             self.vectors = self.vectors + shaped(weights["table.frozen"], words, settings.dim)
         self.taps = _for_product(shaped(weights["taps"], self.bounds[-1], settings.dim))
         self.bias = shaped(weights["bias"], self.bounds[1])
-        names = [*(f"head.hidden.{i}" for i in range(len(settings.hidden))), "head.output"]
-        sizes = [len(self.bias), *settings.hidden, classes]
+        hidden = settings.hidden or ()
+        names = [*(f"head.hidden.{i}" for i in range(len(hidden))), "head.output"]
+        sizes = [len(self.bias), *hidden, classes]
         shapes = zip(names, sizes[1:], sizes, strict=False)
         self.matrices = [_for_product(shaped(weights[f"{name}.weight"], *shape)) for name, *shape in shapes]
         self.biases = [

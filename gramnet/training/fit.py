@@ -25,8 +25,8 @@ def fit_classifier(config: Config, splits: Splits, job: Job) -> tuple[Classifier
     fitted = fit_model(config.model, splits, job)
     layout = Layout(**config.data.model_dump(include=set(Layout.model_fields)))
     classifier = calibrate(Classifier(fitted.model, splits.labels, layout), fitted.validation_scores, splits.validation)
-    if splits.both.texts.users is not None:
-        classifier.users = np.unique(splits.both.texts.users)
+    if (users := splits.train.texts.users) is not None:
+        classifier.users = np.unique(users)
     probabilities = classifier.calibrated(fitted.validation_scores)
     if config.decision.target_precision:
         threshold, account = choose_abstention(classifier, config.decision, splits, probabilities)

@@ -36,20 +36,19 @@ class _Solved:
 
 
 def fit(settings: Linear, splits: Splits, job: Job) -> Fitted:
-    started, both, classes = time.perf_counter(), splits.both, len(splits.labels)
+    started, texts, classes = time.perf_counter(), splits.train.texts, len(splits.labels)
     refit = job.training.resolved(settings, len(splits.train)).refit and len(splits.validation) > 0
     words, chars = (
         0 if orders is None else orders[1] - orders[0] + 1 for orders in (settings.ngrams, settings.char_ngrams)
     )
-    per_byte = (words / 5 + chars) * (1 if both.texts.users is None else 2)
+    per_byte = (words / 5 + chars) * (1 if texts.users is None else 2)
     sharded = bool(settings.hash_bits) and job.world.size > 1
-    streamed = sharded or per_byte * both.texts.size > (
-        IN_MEMORY_HASHED_NGRAMS if settings.hash_bits else IN_MEMORY_NGRAMS
-    )
+    streamed = sharded or per_byte * texts.size > (IN_MEMORY_HASHED_NGRAMS if settings.hash_bits else IN_MEMORY_NGRAMS)
     if settings.hash_bits:
         limits.check_weights(classes << settings.hash_bits, "Lower model.hash_bits.")
+    both = splits.both if refit or not streamed else splits.train
     if streamed:
-        sample = (both if refit else splits.train).texts.sample(int(VOCABULARY_NGRAMS / per_byte))
+        sample = both.texts.sample(int(VOCABULARY_NGRAMS / per_byte))
         columns, counts = Columns.fit(settings, sample, keep_counts=False)
         if not settings.hash_bits:
             job.progress.note(

@@ -12,7 +12,7 @@ from typing import Any
 from gramnet.classifier import Classifier, load
 from gramnet.config import Config, ConfigLike, Data, load_config
 from gramnet.config.loading import Overrides
-from gramnet.config.models import Blend, Network, leaves
+from gramnet.config.models import Blend, Network, leaves, resolve_model
 from gramnet.data.hub import BENCHMARKS
 from gramnet.data.rows import read_corpus
 from gramnet.data.sources import open_source
@@ -128,11 +128,11 @@ def prepare(config: Config, progress: Progress) -> Plan:
 
 def resolved(plan: Plan) -> Plan:
     """In a blend of several networks, or of members that differ on a refit, `auto` stays for each to settle."""
-    config = plan.config
+    config = plan.config.model_copy(update={"model": resolve_model(plan.config.model, len(plan.splits.train))})
     members = leaves(config.model)
     networks = [member for member in members if isinstance(member, Network)]
     if len(networks) > 1:
-        return plan
+        return replace(plan, config=config)
     training = config.training.resolved((networks or members)[0], len(plan.splits.train))
     if len(members) > 1 and networks and not networks[0].auto["refit"]:
         training = training.model_copy(update={"refit": config.training.refit})
