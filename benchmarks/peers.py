@@ -1,6 +1,7 @@
 """fastText and scikit-learn, each from raw texts, as people use them."""
 
 import random
+import re
 import tempfile
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ Predict = Callable[[list[str]], list[str]]
 FASTTEXT_SETTINGS = {"ag_news_half": (5, 0.25), "imdb": (10, 0.5)}
 FASTTEXT_GRID = [(5, 0.5), (10, 0.5), (25, 0.5), (50, 1.0)]
 _MARKS = ".,!?\"'();:/"
+_MARK = re.compile(f"([{re.escape(_MARKS)}])")
 
 
 def spaced(texts: list[str]) -> list[str]:
@@ -27,27 +29,32 @@ def spaced(texts: list[str]) -> list[str]:
     return lines
 
 
+def spaced_by_regex(texts: list[str]) -> list[str]:
+    """The same, as it is usually written."""
+    return [_MARK.sub(r" \1 ", text.lower().replace("\n", " ")) for text in texts]
+
+
 def by_character(texts: list[str]) -> list[str]:
     """Both peers need Chinese split for them."""
     return pyarrow.compute.replace_substring_regex(pyarrow.array(texts), r"(\p{Han})", r" \1 ").to_pylist()
 
 
-def fit_fasttext(texts: list[str], labels: list[str], epochs: int, rate: float, seed: int = 0) -> tuple[Predict, float]:
+def fit_fasttext(
+    texts: list[str], labels: list[str], epochs: int, rate: float, regex: bool = False
+) -> tuple[Predict, float]:
     """Bigrams, 10 dimensions, two threads, shuffled input. A second fit in one process can fail with NaN."""
     import fasttext
 
-    names = sorted(set(labels))
+    names, prepare = sorted(set(labels)), spaced_by_regex if regex else spaced
     numbers, started = {name: i for i, name in enumerate(names)}, time.perf_counter()
-    lines = [f"__label__{numbers[label]} {text}\n" for label, text in zip(labels, spaced(texts), strict=True)]
-    random.Random(seed).shuffle(lines)
+    lines = [f"__label__{numbers[label]} {text}\n" for label, text in zip(labels, prepare(texts), strict=True)]
+    random.Random(0).shuffle(lines)
     with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
         file.writelines(lines)
         file.flush()
-        model = fasttext.train_supervised(
-            file.name, wordNgrams=2, dim=10, epoch=epochs, lr=rate, thread=2, verbose=0, seed=seed
-        )
+        model = fasttext.train_supervised(file.name, wordNgrams=2, dim=10, epoch=epochs, lr=rate, thread=2, verbose=0)
     seconds = time.perf_counter() - started
-    return lambda new: [names[int(found[0][9:])] if found else "" for found in model.predict(spaced(new))[0]], seconds
+    return lambda new: [names[int(found[0][9:])] if found else "" for found in model.predict(prepare(new))[0]], seconds
 
 
 def fit_scikit(texts: list[str], labels: list[str], chars: bool = False) -> tuple[Predict, float]:

@@ -55,7 +55,7 @@ def train(name: str, source: Path, run: Path, *words: object) -> None:
 
 
 def wabbit(source: Path, scratch: Path) -> None:
-    """One pass, bigrams, 2^22 buckets for each class. It needs its own format and shuffled rows; preparing those is not timed."""
+    """One pass, bigrams, 2^22 buckets a class. Writing the shuffled rows in its own format is not timed."""
     from vowpalwabbit import Workspace
 
     texts, labels = read(source, "test")

@@ -11,16 +11,19 @@ import gramnet
 from benchmarks.common import accuracy, arguments, best_seconds, in_own_process, print_header, print_row, read
 from benchmarks.peers import FASTTEXT_SETTINGS, fit_fasttext, fit_scikit
 
+REGEX = "fastText, texts spaced by a regex"
+
 
 def peer(name: str, folder: Path) -> tuple[float, float, float]:
     """Seconds to fit, texts predicted a second, and accuracy."""
     train, (texts, labels) = read(folder, "train"), read(folder, "test")
-    predict, seconds = (
-        fit_fasttext(*train, *FASTTEXT_SETTINGS[folder.name]) if name == "fastText" else fit_scikit(*train)
-    )
+    if name == "scikit-learn":
+        predict, seconds = fit_scikit(*train)
+    else:
+        predict, seconds = fit_fasttext(*train, *FASTTEXT_SETTINGS[folder.name], regex=name == REGEX)
     return (
         seconds,
-        len(texts) / best_seconds(lambda: predict(texts), 3 if name == "fastText" else 1),
+        len(texts) / best_seconds(lambda: predict(texts), 1 if name == "scikit-learn" else 3),
         accuracy(predict(texts), labels),
     )
 
@@ -74,7 +77,7 @@ def main() -> None:
     parser.add_argument(
         "--runs", type=Path, default=Path("runs/speed"), help="holds DATA-MODEL runs; missing ones are trained"
     )
-    options, fasttext = parser.parse_args(), {}
+    options, fasttext, usual = parser.parse_args(), {}, {}
     print_header("data", "fit of", "seconds", "gramnet is faster by", "accuracy")
     for name in options.sets:
         folder = options.data / name
@@ -82,8 +85,10 @@ def main() -> None:
         found = {
             "`linear`": in_own_process(linear, folder),
             "fastText": fasttext[name],
-            "scikit-learn": in_own_process(peer, "scikit", folder),
+            REGEX: in_own_process(peer, REGEX, folder),
+            "scikit-learn": in_own_process(peer, "scikit-learn", folder),
         }
+        usual[name] = found[REGEX]
         for model, (seconds, _, score) in found.items():
             print_row(
                 [
@@ -107,6 +112,7 @@ def main() -> None:
     print_header("data", "model", "texts/s", "x fastText", "first call, texts/s", "one text, ms")
     for name in options.sets:
         print_row([name, "fastText", fasttext[name][1], "", "", ""])
+        print_row([name, REGEX, usual[name][1], f"{usual[name][1] / fasttext[name][1]:.1f}", "", ""])
         for model in ("linear", "word_cnn", "blend"):
             if not (run := options.runs / f"{name}-{model}").exists():
                 gramnet.train(data=options.data / name, model=model, out=run)

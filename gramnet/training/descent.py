@@ -14,7 +14,7 @@ from gramnet.training.solver import sweep
 from gramnet.training.world import World
 
 BLOCK_NGRAMS = 8_000_000
-STREAMED_PASSES = 5  # each reads all the text again, and sweeps every block twice
+STREAMED_ROWS = 2_000_000  # a streamed fit makes the passes that reach this many rows, from 2 to 5
 SYNCS = 8  # shards combine at least this often in a pass
 
 
@@ -79,7 +79,9 @@ def descend(
             with replacing(path) as draft, draft.open("wb") as file:
                 np.savez(file, weights=weights, duals=duals, violation=violation, position=[done, block])
 
-    passes = min(max_passes, STREAMED_PASSES * min(world.size, 4)) if streamed else max_passes
+    passes = max_passes
+    if streamed:  # each pass reads all the text again, and sweeps every block twice; shards take shorter steps
+        passes = min(passes, min(max(STREAMED_ROWS // len(rows), 2), 5) * min(world.size, 4))
     seen, name = 0, f"{job.name} {stage}".strip()
     with timer.listening(streamed):
         while done < passes and not timer.stopping:

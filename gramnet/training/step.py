@@ -52,7 +52,7 @@ class Stepper:
             device,
             backward,
         )
-        # Multi-label: a rare label's few rows count for more, or it would never be learned. Calibration undoes the bias.
+        # Multi-label: a rare label's rows count for more, or it would never be learned. Calibration undoes the bias.
         self.boosts = None
         if label_shares is not None:
             self.boosts = torch.tensor(np.maximum(label_shares, 1e-4) ** -0.5, dtype=torch.float32, device=device)
