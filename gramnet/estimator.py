@@ -12,10 +12,12 @@ from gramnet.data.columns import user_texts
 from gramnet.data.kernels import Array
 from gramnet.data.table import cell_text
 from gramnet.data.texts import as_strings
-from gramnet.errors import InputError
+from gramnet.errors import InputError, listing
 from gramnet.training.fit import fit_classifier
 from gramnet.training.job import LoggedProgress, Progress
 from gramnet.training.run import prepare
+
+_MULTILABEL = "Multi-label y is a matrix of 0s and 1s. MultiLabelBinarizer makes one from lists of labels."
 
 
 class TextClassifier(ClassifierMixin, BaseEstimator):
@@ -50,7 +52,10 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def fit(self, X: Iterable[str], y: Any, sample_weight: Any = None) -> Self:
-        texts, labels = as_strings(X), np.asarray(y)
+        try:
+            texts, labels = as_strings(X), np.asarray(y)
+        except ValueError as error:
+            raise error if isinstance(error, InputError) else InputError(_MULTILABEL) from None
         labels = labels[:, 0] if labels.ndim == 2 and labels.shape[1] == 1 else labels
         if labels.shape[:1] != (len(texts),):
             raise InputError(
@@ -59,15 +64,20 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         user_texts(texts, None)  # refuses what is not text, as predict will
         if labels.ndim == 2:
             if not np.isin(labels, (0, 1)).all():
-                raise InputError(
-                    "Multi-label y is a matrix of 0s and 1s. MultiLabelBinarizer makes one from lists of labels."
-                )
+                raise InputError(_MULTILABEL)
             self.classes_, names = np.arange(labels.shape[1]), [np.flatnonzero(row).tolist() for row in labels]
         else:
             if (row := next((i for i, label in enumerate(labels.tolist()) if not cell_text(label)), None)) is not None:
                 raise InputError(f"Label {row} is missing. Leave out the texts that have none.")
-            self.classes_, numbers = np.unique(labels, return_inverse=True)
+            try:
+                self.classes_, numbers = np.unique(labels, return_inverse=True)
+            except TypeError:
+                raise InputError("The labels mix types, such as numbers and strings. Convert them to one.") from None
+            if len(self.classes_) < 2:
+                raise InputError(f"y has only one class, {listing(self.classes_)}. A classifier needs two or more.")
             names = numbers.tolist()
+        if sample_weight is not None and np.shape(sample_weight) != (len(texts),):
+            raise InputError(f"sample_weight needs one number for each of the {len(texts):,} texts.")
         table = {"text": texts, "label": names} | ({} if sample_weight is None else {"weight": list(sample_weight)})
         fixed = {
             "data.text": "text",

@@ -133,3 +133,22 @@ def test_the_estimator_in_pipelines_and_searches():
     ).tolist() == [True]
     both = np.array([[label, "late" in text, False] for text, label in zip(texts, labels, strict=True)], int)
     assert gramnet.TextClassifier("linear").fit(texts, both).predict(["late late parcel"]).tolist() == [[0, 1, 0]]
+
+
+def test_the_default_model_fits_a_handful_of_texts_that_share_no_word():
+    texts, labels = ["good", "great", "bad", "awful"], [1, 1, 0, 0]
+    assert gramnet.TextClassifier().fit(texts, labels).predict(texts).tolist() == labels
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ([["a"], ["a", "b"]], "MultiLabelBinarizer"),
+        (pandas.Series(["a", None], dtype="string"), "Label 1 is missing"),
+        (pandas.Series([1, "a"]), "mix types"),
+        (["a", "a"], "only one class, 'a'"),
+    ],
+)
+def test_the_estimator_names_what_is_wrong_with_its_labels(labels, message):
+    with pytest.raises(gramnet.InputError, match=message):
+        gramnet.TextClassifier("linear").fit(["one", "two"], labels)

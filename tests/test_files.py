@@ -117,6 +117,7 @@ def test_a_folder_for_each_class():
 def test_three_ways_to_write_several_labels():
     expected = [("one", ["a", "b"]), ("two", []), ("three", ["b"])]
     assert read([{"text": text, "label": labels} for text, labels in expected]) == expected
+    assert read(saved("c.csv", """text,label\none,"['a', ""b""]"\ntwo,[]\nthree,['b']\n""")) == expected
     assert read(saved("a.csv", "text,label\none,a| b\ntwo,\nthree,b\n"), "data.label_separator=|") == expected
     assert read(saved("b.csv", "text,a,b\none,1,TRUE\ntwo,0,\nthree,no,x\n"), "data.label=[a,b]") == expected
 

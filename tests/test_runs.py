@@ -73,6 +73,7 @@ def test_a_run_never_overwrites_another_unasked(cli, data):
     ("given", "header"),
     [
         ("late parcel\n\nrefund\n", "text,prediction"),
+        ("text\nlate parcel\n\nrefund\n\n", "text,prediction"),
         ("id\ttext\n1\tlate parcel\n2\t\n3\trefund\n", "id\ttext\tprediction"),
     ],
 )

@@ -43,7 +43,7 @@ def run(arguments: Namespace) -> None:
     data = data_settings(classifier, arguments.file, arguments.settings)
     with ExitStack() as stack:
         tables = with_predictions(classifier, _input(arguments, data, stack), data, _note)
-        first = next(tables, None) or next(with_predictions(classifier, [_typed([], data)], data, _note))
+        first = next(chain(tables, with_predictions(classifier, [_typed([], data)], data, _note)))  # at least a header
         if out is None:
             kind = first.format if first.format in ("tsv", "jsonl") else "csv"
             return write_tables(chain([first], tables), kind, sys.stdout.buffer, sys.stdout.isatty())

@@ -1,9 +1,11 @@
 """Giving a table's columns their meaning: texts, labels, users, weights and times."""
 
+import ast
 import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ from gramnet.errors import InputError, listing
 
 Label = str | tuple[str, ...] | None  # one class, any number of classes, or not labelled
 _UNNAMED_FORMATS = ("lines", "fasttext", "folder")  # their columns are always "text" and "label"
+_WRITTEN_LIST = re.compile(r"""\s*\[(\s*("[^"\\]*"|'[^'\\]*')\s*(,|(?=\])))*\]\s*""")
 _FLAGS = dict.fromkeys(("1", "1.0", "true", "yes", "y", "x"), True)
 _FLAGS |= dict.fromkeys(("0", "0.0", "false", "no", "n", ""), False)
 
@@ -80,6 +83,9 @@ def labels_of(table: Table, data: Data) -> list[Label]:
             raise InputError(f"{table.place(row)}: the label is {listing([value])}. Give a name or a list of names.")
         if isinstance(value, list | tuple | set | np.ndarray):
             return tuple(dict.fromkeys(filter(None, map(name, value))))
+        if isinstance(value, str) and _WRITTEN_LIST.fullmatch(value):  # as gramnet and pandas write a list into a cell
+            with suppress(ValueError, SyntaxError):
+                return parse(row, ast.literal_eval(value.strip()))
         if data.label_separator:
             return parse(row, cell_text(value).split(data.label_separator))
         return name(value) or None

@@ -83,7 +83,8 @@ def count_words(tokenizer: Tokenizer, texts: Texts) -> tuple[list[str], Array]:
 
 def frequent_words(settings: WordNetwork, texts: Texts) -> list[str]:
     words, counts = count_words(Tokenizer(settings), texts)
-    return words[: min(int((counts >= settings.min_count).sum()), settings.max_words)]
+    # In a handful of texts no word may come twice, and a network that knew none could not learn.
+    return words[: min(int((counts >= settings.min_count).sum()) or len(words), settings.max_words)]
 
 
 class PieceEncoder:

@@ -94,13 +94,15 @@ def tables_under(
             break
         if line < header.line and any(map(str.strip, cells)):
             note(f"{origin}, {unit} {line} stands above the header, and is skipped as a title.")
+    if width == 1:
+        records = _with_blank_cells(records)
     lines: list[int] = []
     rows: list[Sequence[str]] = []
     size, yielded = 0, False
     for line, cells in records:
         joined = "".join(cells)
         if not joined or joined.isspace():
-            if width > 1 or not cells:
+            if width > 1:
                 continue
         elif len(cells) < width or (len(cells) > width and "".join(cells[width:]).strip()):
             raise InputError(
@@ -116,3 +118,13 @@ def tables_under(
     if rows or not yielded:
         columns = list(zip(*rows, strict=False))[:width] if rows else [()] * width
         yield Table(origin, header.names, columns, lines, unit, kind)
+
+
+def _with_blank_cells(records: Iterable[Record]) -> Iterator[Record]:
+    """In a file of one column, an empty line is a row with a blank cell, unless only empty lines follow it."""
+    blanks: list[Record] = []
+    for line, cells in records:
+        blanks.append((line, cells or [""]))
+        if cells:
+            yield from blanks
+            blanks = []

@@ -87,6 +87,10 @@ def read_corpus(source: Source, note: Note) -> Corpus:
     if unlabelled := int((~labelled).sum()):
         note(f"{unlabelled:,} of the {len(counts):,} rows of {source.name} have no label, and are left out.")
         texts, whole = texts.take(labelled), {name: values[labelled] for name, values in whole.items()}
+    if blank := int((texts.utf8.lengths == 0).sum()):
+        note(
+            f"{blank:,} labelled rows of {source.name} have no text in '{data.text[0]}'. They are kept as blank texts."
+        )
     targets = indicators(numbers, counts[labelled], len(index.names)) if index.multilabel else numbers
     rows = Rows(texts, targets, whole.pop("weights", None))
     return Corpus(source.name, rows, index.names, unlabelled=unlabelled, **whole)

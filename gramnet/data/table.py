@@ -52,7 +52,7 @@ class Table:
 def cell_text(value: Any) -> str:
     if isinstance(value, str):
         return value
-    if value is None or value != value:
+    if value is None or type(value).__name__ == "NAType" or value != value:  # pandas' NA cannot be compared
         return ""
     if isinstance(value, bool):
         return str(value).lower()

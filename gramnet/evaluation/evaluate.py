@@ -66,6 +66,7 @@ class Assessment:
     mistakes: list[Mistake] = field(default_factory=list)
     unlabelled: int = 0
     truncated: int = 0
+    blank: int = 0
 
     def __post_init__(self) -> None:
         self.labels = self.labels or list(self.classifier.labels)
@@ -85,6 +86,7 @@ class Assessment:
             fresh = self.seen.take(np.searchsorted(self.seen, keys), mode="clip") != keys
             self.fresh += fresh.sum(), right[fresh].sum()
         self.truncated += _truncated(self.classifier, rows.texts)
+        self.blank += int((rows.texts.utf8.lengths == 0).sum())
         wrong = np.flatnonzero(~right)
         for row in wrong[np.argsort(-confidence[wrong], kind="stable")[:MISTAKES]].tolist():
             names = self._spelled(rows.targets[row]), self._spelled(chosen[row])
@@ -105,9 +107,11 @@ class Assessment:
             notes.append(f"The model never saw {listing(unknown)} in training. Rows with such a label count as wrong.")
         if self.unlabelled:
             notes.append(f"{self.unlabelled:,} rows have no label, and are not scored.")
+        if self.blank:
+            notes.append(f"{self.blank:,} rows have a blank or missing text, and are scored as they are.")
         if self.truncated:
             notes.append(f"{self.truncated:,} texts are longer than the network reads, and it saw only their start.")
-        if np.count_nonzero(counts.table[1]) == 1 < np.count_nonzero(true):
+        if np.count_nonzero(counts.table[1]) == 1 < np.count_nonzero(true) and counts.rows >= 20:
             notes.append(
                 f"The model predicts {listing([self.labels[counts.table[1].argmax()]])} for every row, "
                 "so it has learned "

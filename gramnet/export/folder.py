@@ -93,7 +93,7 @@ def _files(classifier: Classifier, state: State) -> dict[str, bytes]:
 
 def _fitting(original: Classifier, max_size: int) -> tuple[Classifier, dict[str, bytes]]:
     """The compressed classifier and its files. What does not shrink is unknown at first, so the budget is corrected."""
-    budget = float(max_size)
+    budget, haste = float(max_size), 1.0
     while True:
         small = replace(original, model=shrink(original.model, budget))
         state = small.state()
@@ -106,7 +106,7 @@ def _fitting(original: Classifier, max_size: int) -> tuple[Classifier, dict[str,
             raise InputError(
                 f"This model cannot be made smaller than {size:,} bytes, and --max-size is {max_size:,}. Raise it."
             )
-        budget = max(budget * 0.99 - 1.2 * (size - max_size), 0)
+        budget, haste = budget * (0.995 * max_size / size) ** haste, haste * 1.5
 
 
 def _difference(reference: Classifier, folder: Path, files: dict[str, bytes]) -> float:

@@ -96,4 +96,4 @@ def _check_coverage(settings: Any, encoder: Encoder, texts: Texts) -> None:
             "almost nothing. Set model.alphabet to the characters of their language, or use word_cnn."
         )
     if not known:
-        raise InputError("The vocabulary covers 0% of the training texts. Lower model.min_count, or check data.text.")
+        raise InputError("The vocabulary covers 0% of the training texts. Check data.text, and any vectors.")
