@@ -2,13 +2,12 @@
 
 Textbook: shuffled batches padded to their longest text (1,014 for characters), dense Adam, fp32.
 Tuned: that, with length buckets, fused Adam, and bf16 where the hardware has it.
-All three see the same rows, vocabulary and batch size. Each has a warm-up, and is timed on an epoch of a sample.
+All three see the same rows, vocabulary and batch size. Each has a warm-up, and is timed on part of an epoch.
 """
 
 import tempfile
 import time
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -25,43 +24,47 @@ from gramnet.data.texts import Texts
 from gramnet.models.network import NetworkModel
 from gramnet.training.board import Board
 from gramnet.training.job import Job, Progress
-from gramnet.training.learner import Lesson
+from gramnet.training.learner import Halted, Lesson
 from gramnet.training.networks import contained, run_lesson
 from gramnet.training.start import start_network
 from gramnet.training.step import uses_bf16
 
-# Batches timed on a CPU for textbook, tuned and gramnet: a few seconds of each. A GPU runs many more.
+# Batches timed on a CPU for textbook, tuned and gramnet: some seconds of each. A GPU runs many more.
 CASES = {
-    ("word_cnn", "ag_news_half"): (30, 100, 300),
-    ("word_cnn", "imdb"): (12, 40, 150),
-    ("lstm", "ag_news_half"): (15, 60, 60),
-    ("lstm", "imdb"): (5, 20, 20),
-    ("char_cnn", "ag_news_half"): (1, 2, 8),
+    ("word_cnn", "ag_news_half"): (30, 100, 700),
+    ("word_cnn", "imdb"): (8, 40, 300),
+    ("lstm", "ag_news_half"): (15, 80, 80),
+    ("lstm", "imdb"): (4, 25, 25),
+    ("char_cnn", "ag_news_half"): (1, 2, 14),
 }
+WARM_UP = 3  # batches
 
 
 class Clock(Progress):
-    """Times the last epoch, from the report that ends the one before it."""
+    """Times real training from one progress report to a later one, and then stops it."""
 
-    def __init__(self, rows: int) -> None:
+    def __init__(self, start: int, texts: int) -> None:
         super().__init__()
-        self.rows, self.ends = rows, dict[int, float]()
+        self.start, self.texts, self.rate = start, texts, 0.0
+        self.first: tuple[float, int] | None = None
 
     def update(self, stage: str, done: int, total: int, status: str = "") -> None:
-        if done % self.rows == 0:
-            self.ends[done] = time.perf_counter()
-
-    def rate(self) -> float:
-        *_, before, last = self.ends.values()
-        return self.rows / (last - before)
+        if self.first is None:
+            self.first = (time.perf_counter(), done) if done >= self.start else None
+        elif done - self.first[1] >= self.texts:
+            self.rate = (done - self.first[1]) / (time.perf_counter() - self.first[0])
+            raise Halted
 
 
 def baseline(
-    network: torch.nn.Module, ids: Ragged, targets: np.ndarray, size: int, tuned: bool, device: torch.device
+    network: torch.nn.Module,
+    ids: Ragged,
+    targets: np.ndarray,
+    plan: list[np.ndarray],
+    tuned: bool,
+    device: torch.device,
 ) -> float:
     optimizer = torch.optim.Adam(network.to(device).parameters(), fused=tuned or None)
-    shuffled = np.random.default_rng(0).permutation(len(ids)).reshape(-1, size)
-    plan = training_batches(ids.lengths, size, 0, 0) if tuned else list(shuffled)
     batches = [
         (torch.from_numpy(ids.take(b).padded(ids.lengths[b].max())), torch.from_numpy(targets[b]).long()) for b in plan
     ]
@@ -76,7 +79,7 @@ def baseline(
         loss.item()
 
     epoch(batches if len(batches) > 2 else [(x[:8], y[:8]) for x, y in batches])
-    return len(ids) / best_seconds(lambda: epoch(batches), 1)
+    return sum(map(len, plan)) / best_seconds(lambda: epoch(batches), 1)
 
 
 def main() -> None:
@@ -93,37 +96,26 @@ def main() -> None:
         train, size, classes = plan.splits.train, plan.config.training.batch_size or 0, len(plan.splits.labels)
         job = Job(plan.config.training)
         settings, encoder, network = start_network(plan.config.model, train.texts, plan.splits.labels, job)
-        ids, order = encode_all(encoder, settings, train.texts), np.random.default_rng(0).permutation(len(train))
-        counts = counts if device.type == "cpu" else ((60, 60, 300) if name == "char_cnn" else (300, 300, 1000))
-        samples = [order[: min(count, len(order) // size) * size] for count in counts]
+        ids = encode_all(encoder, settings, train.texts)
+        counts = counts if device.type == "cpu" else ((60, 60, 400) if name == "char_cnn" else (300, 300, 3000))
+        shuffled = np.array_split(np.random.default_rng(0).permutation(len(train)), len(train) // size)
         rates = [
-            baseline(
-                TEXTBOOK[name](settings, encoder.size, classes),
-                ids.take(rows),
-                train.targets[rows],
-                size,
-                tuned,
-                device,
+            baseline(TEXTBOOK[name](settings, encoder.size, classes), ids, train.targets, batches, tuned, device)
+            for tuned, batches in (
+                (False, shuffled[: counts[0]]),
+                (True, training_batches(ids.lengths, size, 0, 0)[WARM_UP:][: counts[1]]),
             )
-            for rows, tuned in zip(samples, (False, True), strict=False)
         ]
-        rows, clock, epochs = samples[2], Clock(len(samples[2])), 2 if device.type == "cpu" else 3
-        sample, none = ids.take(rows), slice(0)
+        clock, none = Clock(WARM_UP * size if device.type == "cpu" else 2 * len(train), counts[2] * size), slice(0)
         lesson = Lesson(
-            "train",
-            lambda _, s=sample: s,
-            train.take(rows),
-            ids.take(none),
-            train.take(none),
-            encoder.limit,
-            classes,
-            epochs,
+            "train", lambda _, s=ids: s, train, ids.take(none), train.take(none), encoder.limit, classes, 30
         )
         with tempfile.TemporaryDirectory() as logs, closing(Board(Path(logs))) as board, contained(device):
-            learner = run_lesson(network, lesson, replace(job, progress=clock, board=board), device)
-        print_row([f"`{name}`", data, *rates, clock.rate(), *(f"{clock.rate() / rate:.2f}" for rate in rates)])
+            training = job.training.model_copy(update={"epochs": lesson.epochs})
+            run_lesson(network, lesson, Job(training, clock, board), device)
+        print_row([f"`{name}`", data, *rates, clock.rate, *(f"{clock.rate / rate:.2f}" for rate in rates)])
         if name == "char_cnn":
-            weights = {key: value.numpy() for key, value in learner.best.items()}
+            weights = {key: value.cpu().numpy() for key, value in network.state_dict().items()}
             predictions.append(
                 (Classifier(NetworkModel(settings, encoder, weights, classes, device.type), plan.splits.labels), plan)
             )
@@ -138,7 +130,7 @@ def print_prediction(classifier: Classifier, texts: list[str], device: torch.dev
     ids = encode_all(model.encoder, model.settings, Texts.of(texts[:count])).padded(model.encoder.limit)
     with torch.no_grad():
         plain = count / best_seconds(lambda: [textbook(x.to(device)).cpu() for x in torch.from_numpy(ids).split(64)], 2)
-    ours = len(texts[: 4 * count]) / best_seconds(lambda: classifier.predict_proba(texts[: 4 * count]), 2)
+    ours = len(texts[: 8 * count]) / best_seconds(lambda: classifier.predict_proba(texts[: 8 * count]), 1)
     print_header("prediction, texts/s", "textbook", "gramnet", "x textbook")
     print_row(["`char_cnn`", plain, ours, f"{ours / plain:.2f}"])
 

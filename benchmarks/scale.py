@@ -8,12 +8,15 @@ import csv
 import json
 import os
 import random
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 from unittest.mock import patch
+
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from benchmarks.common import accuracy, arguments, print_header, print_row, read
 from benchmarks.peers import spaced
@@ -51,7 +54,10 @@ def measured(*words: object) -> tuple[float, str]:
 def train(name: str, source: Path, run: Path, *words: object) -> None:
     seconds, memory = measured(*GRAMNET, "train", "--data", source, "--out", run, *words)
     metrics = json.loads((run / "metrics.json").read_bytes())
-    print_row([name, f"{sum(metrics['rows'].values()):,}", seconds, memory, f"{metrics['test']['accuracy']:.2%}"])
+    events = EventAccumulator(str(run)).Reload()
+    tags = [tag for tag in events.Tags()["scalars"] if tag.endswith("train/texts_per_second")]
+    rate = statistics.median(event.value for event in events.Scalars(tags[0]))
+    print_row([name, f"{sum(metrics['rows'].values()):,}", seconds, memory, f"{metrics['test']['accuracy']:.2%}", rate])
 
 
 def wabbit(source: Path, scratch: Path) -> None:
@@ -133,7 +139,18 @@ def main() -> None:
         if options.cases != ["kills"]:
             source = large_source(options.data, scratch / "large", options.rows)
             print(f"\nThe file has {(source / 'train.csv').stat().st_size / 1e9:.2f} GB.")
-            print_header("command", "rows", "seconds", "peak GB", "accuracy")
+            print_header("command", "rows", "seconds", "peak GB", "accuracy", "texts/s (of a blend's network)")
+        if {"word_cnn", "blend"} & set(options.cases):
+            small = large_source(options.data, scratch / "few", 60_000)
+            train(
+                "train `word_cnn`",
+                small,
+                scratch / "few-run",
+                "--model",
+                "word_cnn",
+                "training.epochs=1",
+                "training.refit=false",
+            )
         for model in ("word_cnn", "blend"):
             if model in options.cases:
                 train(f"train `{model}`", source, scratch / model, "--model", model)

@@ -57,19 +57,42 @@ class Network(nn.Module):
         settings, frames = self.settings, self.settings.length
         if self.training and settings.token_dropout:
             ids = ids * (torch.rand(ids.shape, device=ids.device) >= settings.token_dropout)
-        slots = torch.arange(1, len(settings.alphabet) + 1, device=ids.device)
-        x = (F.pad(ids, (0, 1))[..., None] == slots).float()  # [B, T + 1, 70]
-        for layer, width, pool in zip(self.convolutions, settings.kernel_sizes, settings.pooling, strict=True):
+        # Two shortcuts pay only without a backward pass, and only on a CPU.
+        predicting = ids.is_cpu and not (torch.is_grad_enabled() or torch.onnx.is_in_onnx_export())
+        x = F.pad(ids, (0, 1))[..., None]  # [B, T + 1, 1]
+        layers = zip(cast(list[nn.Conv1d], self.convolutions), settings.kernel_sizes, settings.pooling, strict=True)
+        for depth, (layer, width, pool) in enumerate(layers):
             # Enough repeats that the last pooled frame is still past the text, but never more than the real frames.
             x = _repeat_last(x, width - 1 + 2 * (pool - 1))[:, :frames]
-            x = (
-                x.contiguous().unflatten(1, (1, -1)).permute(0, 3, 1, 2)
-            )  # [B, C, 1, T], channels last in memory, which oneDNN and cuDNN prefer
-            x = F.conv2d(x, layer.weight[:, :, None], layer.bias)  # type: ignore[index, arg-type]
+            if depth == 0 and predicting:
+                x = _channels_last(_sum_of_rows(x[..., 0], layer))
+            else:
+                if depth == 0:
+                    x = (x == torch.arange(1, layer.in_channels + 1, device=ids.device)).float()  # [B, T, 70]
+                x = F.conv2d(_channels_last(x), layer.weight[:, :, None], layer.bias)
             x = F.max_pool2d(x, (1, pool)) if pool > 1 else x
             x = F.relu(x.permute(0, 2, 3, 1).flatten(1, 2))  # after pooling, where it does the same to fewer frames
             frames = (frames - width + 1) // pool
+        if predicting and settings.hidden and x.shape[1] < frames:
+            # The repeated frames are alike in every text too, so their part of the first product is found once.
+            first, live = cast(nn.Linear, self.head.hidden[0]), x.flatten(1)
+            rest = F.linear(x[0, -1].repeat(frames - x.shape[1]), first.weight[:, live.shape[1] :], first.bias)
+            return self.head(F.linear(live, first.weight[:, : live.shape[1]], rest).relu(), skip=1)
         return self.head(_repeat_last(x, frames)[:, :frames].flatten(1))  # [B, 34 * filters]
+
+
+def _channels_last(x: Tensor) -> Tensor:
+    """[B, T, C] to [B, C, 1, T] in the same memory, the layout that oneDNN and cuDNN prefer."""
+    return x.contiguous().unflatten(1, (1, -1)).permute(0, 3, 1, 2)
+
+
+def _sum_of_rows(ids: Tensor, layer: nn.Conv1d) -> Tensor:
+    """A convolution over one-hot characters adds up one row of weights for each tap."""
+    width = layer.kernel_size[0]
+    rows = F.pad(layer.weight, (0, 0, 1, 0)).permute(1, 2, 0).contiguous()  # [ids, taps, filters]; id 0 adds nothing
+    rows[:, 0] += cast(Tensor, layer.bias)
+    windows = ids.unfold(1, width, 1) * width + torch.arange(width)
+    return F.embedding_bag(windows.flatten(0, 1), rows.flatten(0, 1), mode="sum").unflatten(0, windows.shape[:2])
 
 
 def _repeat_last(x: Tensor, times: int) -> Tensor:

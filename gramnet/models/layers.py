@@ -20,10 +20,13 @@ class Mlp(nn.Module):
         self.output = nn.Linear(sizes[-1], classes)
         self.dropout, self.drop_input = dropout, drop_input
 
-    def forward(self, x: Tensor) -> Tensor:
-        """Dropout falls on the input, as in Kim's network, or after each hidden layer, as in Zhang's."""
+    def forward(self, x: Tensor, skip: int = 0) -> Tensor:
+        """`skip` leaves out the first hidden layers.
+
+        Dropout falls on the input, as in Kim's network, or after each hidden layer, as in Zhang's.
+        """
         x = F.dropout(x, self.dropout, self.training and self.drop_input)
-        for layer in self.hidden:
+        for layer in list(self.hidden)[skip:]:
             x = F.dropout(F.relu(layer(x)), self.dropout, self.training and not self.drop_input)
         return self.output(x)
 
