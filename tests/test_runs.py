@@ -5,6 +5,7 @@ import io
 import json
 import math
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -164,6 +165,8 @@ def test_resume_refuses_changes_and_names_them(cli, data):
     assert "model.c was 1.0 and is now 2.0" in cli("train", "--resume", "--out", "run", "model.c=2", status=2).err
     data.write_text(data.read_text() + "one more parcel,zebra\n" * 3)
     assert "rows changed" in cli("train", "--resume", "--out", "run", status=2).err
+    shutil.rmtree("run/checkpoint")
+    assert "has no checkpoint" in cli("train", "--resume", "--out", "run", status=2).err
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -32,8 +32,6 @@ def texts_of(table: Table, data: Data) -> Texts:
     names: Sequence[str] = ("text",) if table.format in _UNNAMED_FORMATS else data.text
     if len(names) == 1 and not matches(table.header, names[0]):  # the fields of Zhang's files: text.1, text.2
         names = [name for name in table.header if re.fullmatch(rf"{re.escape(names[0])}\.\d", name)] or names
-    if len(names) > 1 and matches(table.header, "text") and not any(matches(table.header, name) for name in names):
-        names = ("text",)  # already joined
     parts = [table.strings(name, "data.text") for name in names]
     joined = (
         parts[0]

@@ -94,6 +94,8 @@ class RunFolder:
                 note = "training.epochs changed, and with it the whole linear schedule, so the networks start again."
             for path in self.checkpoints.glob("*.pt" if note else "*refit.pt") if changed else ():
                 path.unlink()
+        elif resume and (self.path / "metrics.json").exists():
+            raise InputError(f"{self.path} is finished, and has no checkpoint. Pass --overwrite to train it again.")
         else:
             # An old model and its scores stay until the new ones replace them.
             self._clear(keep=("config.yaml", "model", "test", "metrics.json"))
