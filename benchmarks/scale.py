@@ -28,7 +28,7 @@ HASHED = ["--model", "linear", "model.hash_bits=22"]
 
 
 def large_source(data: Path, folder: Path, rows: int) -> Path:
-    """About 450 bytes to a row, as in Amazon Polarity, with the real test split."""
+    """About 490 bytes to a row, as in Amazon Polarity, with the real test split."""
     folder.mkdir()
     texts, labels = read(data / "ag_news_half", "train")
     draw = random.Random(0)
@@ -37,7 +37,7 @@ def large_source(data: Path, folder: Path, rows: int) -> Path:
         for label in (names := sorted(set(labels))):
             own = [text.replace('"', '""') for text, its in zip(texts, labels, strict=True) if its == label]
             pairs = zip(*(draw.choices(own, k=rows // len(names)) for _ in range(2)), strict=True)
-            file.writelines(f'{label},"{a} w{int(draw.paretovariate(0.15)) % 10**9} {b[20:]}"\n' for a, b in pairs)
+            file.writelines(f'{label},"{a} w{int(draw.paretovariate(0.15)) % 10**9} {b}"\n' for a, b in pairs)
     (folder / "test.jsonl.gz").write_bytes((data / "ag_news_half/test.jsonl.gz").read_bytes())
     return folder
 
@@ -130,7 +130,7 @@ def kills(data: Path, scratch: Path, wanted: int) -> None:
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("cases", nargs="+", choices=("word_cnn", "blend", "hashed", "wabbit", "stream", "kills"))
-    parser.add_argument("--rows", type=int, default=3_600_000, help="11,200,000 make 5 GB")
+    parser.add_argument("--rows", type=int, default=3_600_000, help="10,200,000 make 5 GB")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
