@@ -47,7 +47,7 @@ class Classifier:
 
     def predict_proba(self, texts: Iterable[str], users: Iterable[Any] | None = None) -> Array:
         """[texts, labels] probabilities, in the order of `labels`."""
-        return self.probabilities(user_texts(texts, users))
+        return self.probabilities(user_texts(texts, users, self.layout.escaped_newlines))
 
     def probabilities(self, texts: Texts) -> Array:
         return self.calibrated(self.scores(texts))

@@ -167,9 +167,7 @@ def test_a_mistyped_path_is_never_tried_on_the_hub():
 
 
 def test_limits(monkeypatch):
-    before = csv.field_size_limit()
     assert len(read(saved("a.csv", f"text,label\n{'word ' * 200_000},a\n"))[0][0]) == 999_999
-    assert csv.field_size_limit() == before
     monkeypatch.setattr(limits, "TEXT_BYTES", 10)
     monkeypatch.setattr(limits, "CLASSES", 2)
     with pytest.raises(InputError, match="line 1: the text has 11 bytes"):

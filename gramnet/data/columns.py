@@ -33,26 +33,18 @@ def texts_of(table: Table, data: Data) -> Texts:
     if len(names) == 1 and not matches(table.header, names[0]):  # the fields of Zhang's files: text.1, text.2
         names = [name for name in table.header if re.fullmatch(rf"{re.escape(names[0])}\.\d", name)] or names
     parts = [table.strings(name, "data.text") for name in names]
-    joined = (
-        parts[0]
-        if len(parts) == 1
-        else ["\n".join(filter(None, map(str.strip, row))) for row in zip(*parts, strict=True)]
-    )
-    if data.escaped_newlines:
-        joined = [text.replace("\\n", "\n") for text in joined]
+    joined = ("\n".join(filter(None, map(str.strip, row))) for row in zip(*parts, strict=True))
     has_users = data.user is not None and matches(table.header, data.user)
     users = hash_ids(table.strings(data.user, "data.user")) if data.user and has_users else None
-    # A line break reads the same whichever system saved the file.
-    joined = [(text.replace("\r\n", "\n") if "\r" in text else text).strip() for text in joined]
-    return Texts.of(joined, users, table.place)
+    return Texts.of(parts[0] if len(parts) == 1 else list(joined), users, data.escaped_newlines, table.place)
 
 
-def user_texts(texts: Any, users: Any) -> Texts:
+def user_texts(texts: Any, users: Any, escaped_newlines: bool = False) -> Texts:
     """Texts from a program, in any kind of sequence, with their users if it has them."""
     strings, ids = as_strings(texts), None if users is None else hash_ids(as_strings(users))
     if ids is not None and len(ids) != len(strings):
         raise InputError(f"There are {len(strings):,} texts and {len(ids):,} users. Give one user, or None, for each.")
-    return Texts.of(strings, ids)
+    return Texts.of(strings, ids, escaped_newlines)
 
 
 def hash_ids(values: Iterable[Any]) -> Array:

@@ -2,14 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from gramnet.config import Data
+from gramnet.data.cells import Cells
 from gramnet.data.delimited import read_delimited, sample_lines
 from gramnet.data.header import SAMPLE_RECORDS, find_header, no_header, tables_under
+from gramnet.data.records import Records, split_records
 from gramnet.data.table import TABLE_BYTES, TABLE_ROWS, Note, Table, cell_text, fold_name
 from gramnet.data.textfile import TextFile
 from gramnet.errors import InputError, listing, require, suggest
@@ -48,15 +50,15 @@ def arrow_tables(batches: Iterable[Any], origin: str, kind: str = "") -> Iterato
         step = max(min(TABLE_ROWS, len(whole) * TABLE_BYTES // max(whole.nbytes, 1)), 1)
         for batch in (whole.slice(start, step) for start in range(0, max(len(whole), 1), step)):
             header = batch.schema.names
-            columns = [
-                _named(column.to_pylist(), features.get(name))
-                for name, column in zip(header, batch.columns, strict=True)
-            ]
+            columns = [_values(column, features.get(name)) for name, column in zip(header, batch.columns, strict=True)]
             yield Table(origin, header, list(columns), range(done + 1, done + len(batch) + 1), "row", kind, types)
             done += len(batch)
 
 
-def _named(values: list[Any], feature: Any) -> list[Any]:
+def _values(column: Any, feature: Any) -> Sequence[Any]:
+    if str(column.type) in ("string", "large_string", "string_view") and len(column) and not column.null_count:
+        return Cells.of_arrow(column)
+    values = column.to_pylist()
     inner = feature.get("feature", feature) if isinstance(feature, dict) else None
     if not isinstance(inner, dict) or inner.get("_type") != "ClassLabel":
         return values
@@ -78,10 +80,11 @@ def _guess_format(file: TextFile, data: Data, labelled: bool) -> str:
     return ("tsv" if "\t" in first else "csv") if is_table else "lines"
 
 
-def _blocks(file: TextFile, keep_blank: bool = False) -> Iterator[tuple[list[int], list[str]]]:
+def _blocks(file: TextFile) -> Iterator[tuple[list[int], list[str]]]:
+    """The lines that are not blank, with their numbers."""
     numbers, lines, size = [], [], 0
     for number, line in enumerate(file.lines(), 1):
-        if keep_blank or not line.isspace():
+        if not line.isspace():
             numbers.append(number)
             lines.append(line)
             if (size := size + len(line)) > TABLE_BYTES or len(lines) == TABLE_ROWS:
@@ -92,8 +95,8 @@ def _blocks(file: TextFile, keep_blank: bool = False) -> Iterator[tuple[list[int
 
 
 def _read_lines(file: TextFile, data: Data) -> Iterator[Table]:
-    for numbers, lines in _blocks(file, keep_blank=True):
-        yield Table(str(file), ["text"], [[line.rstrip("\r\n") for line in lines]], numbers, format="lines")
+    for block in split_records(file.blocks(), "", "", str(file)):
+        yield Table(str(file), ["text"], [block.cells], block.lines.tolist(), format="lines")
 
 
 def _read_fasttext(file: TextFile, data: Data) -> Iterator[Table]:
@@ -159,4 +162,5 @@ def _read_sheet(file: TextFile, data: Data, note: Note) -> Iterator[Table]:
     records = list(enumerate(map(list, zip(*columns, strict=True)), 1))
     if not (header := find_header(records[:SAMPLE_RECORDS], data)):
         raise no_header(str(file), records, data)
-    yield from tables_under(header, records, str(file), "xlsx", "Check data.columns.", note)
+    blocks = (Records.of(records[start : start + TABLE_ROWS]) for start in range(0, len(records), TABLE_ROWS))
+    yield from tables_under(header, blocks, str(file), "xlsx", "Check data.columns.", note)

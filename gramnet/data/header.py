@@ -1,15 +1,16 @@
 """Finding the header of a CSV, a TSV or a sheet, and lining its rows up under it."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+
+import numpy as np
 
 from gramnet.config import Data
-from gramnet.data.table import TABLE_BYTES, TABLE_ROWS, Note, Table, fold_name, missing_column
+from gramnet.data.records import Record, Records
+from gramnet.data.table import Note, Table, fold_name, missing_column
 from gramnet.errors import InputError, listing
 
-Record = tuple[int, list[str]]  # a line number and its cells
 SAMPLE_RECORDS = 500
 TITLE_RECORDS = 30  # how far down a header may stand
 
@@ -81,50 +82,26 @@ def _infer(rows: list[list[str]], data: Data) -> Header | None:
 
 
 def tables_under(
-    header: Header, records: Iterable[Record], origin: str, kind: str, remedy: str, note: Note
+    header: Header, blocks: Iterable[Records], origin: str, kind: str, remedy: str, note: Note
 ) -> Iterator[Table]:
-    """The records below the header. Blank rows are not rows; any other record must fill the header exactly."""
-    records, width = iter(records), len(header.names)
-    unit = "row" if kind == "xlsx" else "line"
+    """The records below the header, each of which must fill it. A blank one is a row only in a table of one column."""
+    width, unit = len(header.names), "row" if kind == "xlsx" else "line"
     if header.rank == 0 and header.line == 0:
         note(f"{origin} has no header. Its columns are read as {listing(header.names)}.")
-    for line, cells in records:
-        if line > header.line:
-            records = chain([(line, cells)], records)
-            break
-        if line < header.line and any(map(str.strip, cells)):
+    empty = True
+    for block in blocks:
+        filled, below = ~block.blank(), block.lines > header.line
+        for line in block.lines[filled & (block.lines < header.line)].tolist():
             note(f"{origin}, {unit} {line} stands above the header, and is skipped as a title.")
-    if width == 1:
-        records = _with_blank_cells(records)
-    lines: list[int] = []
-    rows: list[Sequence[str]] = []
-    size, yielded = 0, False
-    for line, cells in records:
-        joined = "".join(cells)
-        if not joined or joined.isspace():
-            if width > 1:
-                continue
-        elif len(cells) < width or (len(cells) > width and "".join(cells[width:]).strip()):
-            raise InputError(
-                f"{origin}, {unit} {line:,} has {len(cells)} cells where {width} are expected: {listing(cells, 4)}. "
-                f"{remedy}"
-            )
-        lines.append(line)
-        rows.append(cells)
-        size += len(joined)
-        if size > TABLE_BYTES or len(rows) == TABLE_ROWS:
-            yield Table(origin, header.names, list(zip(*rows, strict=False))[:width], lines, unit, kind)
-            lines, rows, size, yielded = [], [], 0, True
-    if rows or not yielded:
-        columns = list(zip(*rows, strict=False))[:width] if rows else [()] * width
-        yield Table(origin, header.names, columns, lines, unit, kind)
-
-
-def _with_blank_cells(records: Iterable[Record]) -> Iterator[Record]:
-    """In a file of one column, an empty line is a row with a blank cell, unless only empty lines follow it."""
-    blanks: list[Record] = []
-    for line, cells in records:
-        blanks.append((line, cells or [""]))
-        if cells:
-            yield from blanks
-            blanks = []
+        for line, cells in block.some(np.flatnonzero(below & filled & (block.widths != width))):
+            if len(cells) < width or "".join(cells[width:]).strip():
+                raise InputError(
+                    f"{origin}, {unit} {line:,} has {len(cells)} cells where {width} are expected: "
+                    f"{listing(cells, 4)}. {remedy}"
+                )
+        if len(rows := np.flatnonzero(below & (filled | (width == 1)))):
+            columns = [block.column(number, rows) for number in range(width)]
+            yield Table(origin, header.names, columns, block.lines[rows].tolist(), unit, kind)
+            empty = False
+    if empty:
+        yield Table(origin, header.names, [()] * width, (), unit, kind)

@@ -76,6 +76,26 @@ def in_threads(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
             yield pending.popleft().result()
 
 
+def ahead(items: Iterable[T]) -> Iterator[T]:
+    """The same items, with the next one being made in another thread while the caller works."""
+    items = iter(items)
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(lambda: list(islice(items, 1)))
+        while made := coming.result():
+            coming = pool.submit(lambda: list(islice(items, 1)))
+            yield made.pop()
+
+
+def behind(action: Callable[[T], object], items: Iterable[T]) -> None:
+    """`action` on each item in turn, in another thread, while the next item is being made."""
+    with ThreadPoolExecutor(1) as pool:
+        last: Future[object] = pool.submit(bool)
+        for item in items:
+            last.result()
+            last = pool.submit(action, item)
+        last.result()
+
+
 def offsets_of(lengths: Array) -> Array:
     """[n] lengths to [n + 1] positions in a flat array."""
     offsets = np.zeros(len(lengths) + 1, np.int64)

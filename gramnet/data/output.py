@@ -4,32 +4,55 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
+from itertools import chain, repeat
 from typing import IO, Any
 
-from gramnet.data.table import Table, cell_text
+import numpy as np
+
+from gramnet.data.cells import Cells, byte_set
+from gramnet.data.kernels import Array, behind, kernel, offsets_of
+from gramnet.data.table import Table, cell_text, kinds_in
 from gramnet.errors import InputError
 from gramnet.printable import printable
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_FORMULA, _FORMULA_STARTS = re.compile(r"\s*[=+\-@]|[\t\r]"), byte_set(b"=+-@ \t\r\n")
 _NUMBER = re.compile(r"\s*[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+_LF, _CR, _QUOTE = map(ord, '\n\r"')
 
 
 def write_tables(tables: Iterable[Table], kind: str, file: IO[bytes], terminal: bool = False) -> None:
+    """Each table is written while the next is being made."""
     if kind == "parquet":
         return _write_parquet(tables, file)
-    for block in _json_lines(tables) if kind == "jsonl" else _delimited(tables, "\t" if kind == "tsv" else ","):
-        file.write(printable(block.decode()).encode() if terminal else block)
+
+    def write(columns: Sequence[Sequence[Any]]) -> None:
+        put(_delimited(columns, "\t" if kind == "tsv" else ",").data)
+
+    def put(block: Any) -> None:
+        file.write(printable(str(block, "utf-8")).encode() if terminal else block)
         file.flush()
 
+    if kind == "jsonl":
+        return behind(lambda table: put(_json_lines(table)), tables)
+    tables = _of_one_header(tables)
+    if (first := next(tables, None)) is not None:
+        write([[name] for name in first.header])
+        behind(write, (table.columns for table in chain([first], tables)))
 
-def _json_lines(tables: Iterable[Table]) -> Iterator[bytes]:
-    encode = json.JSONEncoder(ensure_ascii=False, default=_json_value).encode
-    for table in tables:
-        names = _distinct(table.header)
-        lines = "".join([encode(dict(zip(names, row, strict=True))) + "\n" for row in zip(*table.columns, strict=True)])
-        for separator in "\x85\u2028\u2029":  # some readers take these for the end of a line
-            lines = lines.replace(separator, json.dumps(separator)[1:-1])
-        yield lines.encode("utf-8", "backslashreplace")
+
+def _json_lines(table: Table) -> bytes:
+    nested = json.JSONEncoder(ensure_ascii=False, default=_json_value).encode
+    # One call for a column is several times faster than one a row. JSON never has a bare line break in a value.
+    by_lines = json.JSONEncoder(ensure_ascii=False, separators=("\n", ""), default=_json_value).encode
+    parts: list[Iterable[str]] = []
+    for name, column in zip(_distinct(table.header), table.columns, strict=True):
+        plain = len(column) and kinds_in(column) <= {str, int, float, bool, Decimal, type(None)}
+        parts.append(repeat(f"{', ' if parts else '{'}{nested(name)}: "))
+        parts.append(by_lines(list(column))[1:-1].split("\n") if plain else map(nested, column))
+    lines = "".join(chain.from_iterable(zip(*parts, repeat("}\n", len(table)), strict=False)))
+    for separator in "\x85\u2028\u2029":  # some readers take these for the end of a line
+        lines = lines.replace(separator, json.dumps(separator)[1:-1])
+    return lines.encode("utf-8", "backslashreplace")
 
 
 def _json_value(value: Any) -> Any:
@@ -38,29 +61,54 @@ def _json_value(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def _delimited(tables: Iterable[Table], separator: str) -> Iterator[bytes]:
-    header = None
-    for table in tables:
-        if header is None:
-            header = table.header
-            yield _rows([[name] for name in header], separator)
-        _check_same(header, table)
-        yield _rows(table.columns, separator)
+def _delimited(columns: Sequence[Sequence[Any]], separator: str) -> Array:
+    """The rows' bytes."""
+    cells = [_harmless(column).utf8 for column in columns]
+    sizes = [_quoted_sizes(each.values, each.starts, each.ends, ord(separator)) for each in cells]
+    cursors = offsets_of(np.sum(sizes, 0) + len(cells))
+    out = np.empty(cursors[-1], np.uint8)
+    for each, size, after in zip(cells, sizes, separator * (len(cells) - 1) + "\n", strict=True):
+        _put_cells(each.values, each.starts, each.ends, size, ord(after), out, cursors)
+    return out
 
 
-def _rows(columns: Sequence[Sequence[Any]], separator: str) -> bytes:
-    def cell(text: str) -> str:
-        if text[:1] in "=+-@ \t\r\n" and _FORMULA.match(text) and not _NUMBER.fullmatch(text):
-            text = "'" + text
-        quoted = separator in text or '"' in text or "\n" in text or "\r" in text
-        return '"' + text.replace('"', '""') + '"' if quoted else text
+def _harmless(column: Sequence[Any]) -> Cells:
+    cells = Cells.of(column if kinds_in(column) == {str} else map(_flat, column))
+    return cells.changed(
+        cells.begin_with(_FORMULA_STARTS),
+        lambda text: "'" + text if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text,
+    )
 
-    def cells(column: Sequence[Any]) -> Iterable[str]:
-        kinds = set(map(type, column))
-        return map(repr, column) if kinds == {int} else map(cell, column if kinds == {str} else map(_flat, column))
 
-    lines = "\n".join(map(separator.join, zip(*map(cells, columns), strict=True)))
-    return (lines + "\n").encode("utf-8", "replace") if len(columns[0]) else b""
+@kernel
+def _quoted_sizes(data: Array, starts: Array, ends: Array, separator: int) -> Array:
+    sizes, mark = np.empty(len(starts), np.int64), np.uint8(separator)
+    for row in range(len(starts)):
+        cell, special, quotes = data[starts[row] : ends[row]], np.uint8(0), np.int32(0)
+        for i in range(len(cell)):
+            special |= np.uint8((cell[i] == mark) | (cell[i] == _LF) | (cell[i] == _CR))
+            quotes = np.int32(quotes + (cell[i] == _QUOTE))
+        sizes[row] = len(cell) + quotes + 2 * (special != 0 or quotes != 0)
+    return sizes
+
+
+@kernel
+def _put_cells(data: Array, starts: Array, ends: Array, sizes: Array, after: int, out: Array, cursors: Array) -> None:
+    """Write one column's cells at each row's cursor, and move it on."""
+    for row in range(len(starts)):
+        cell, target = data[starts[row] : ends[row]], out[cursors[row] : cursors[row] + sizes[row] + 1]
+        cursors[row] += len(target)
+        target[:] = _QUOTE
+        target[-1] = after
+        target = target[int(sizes[row] > len(cell)) :]
+        if sizes[row] <= len(cell) + 2:
+            for i in range(len(cell)):
+                target[i] = cell[i]
+        else:
+            at = 0
+            for byte in cell:
+                target[at] = byte
+                at += 1 + (byte == _QUOTE)
 
 
 def _flat(value: Any) -> str:
@@ -77,25 +125,28 @@ def _write_parquet(tables: Iterable[Table], file: IO[bytes]) -> None:
     import pyarrow
     import pyarrow.parquet
 
-    writer = None
-    for table in tables:
+    writers: list[Any] = []
+
+    def write(table: Table) -> None:
         names = _distinct(table.header)
+        columns = [column.to_arrow() if isinstance(column, Cells) else list(column) for column in table.columns]
         try:
-            if writer is None:
-                header = table.header
+            if not writers:
                 found = [
-                    table.types.get(name) or pyarrow.array(column).type
+                    table.types.get(name) or pyarrow.array(list(column)).type
                     for name, column in zip(names, table.columns, strict=True)
                 ]
-                writer = pyarrow.parquet.ParquetWriter(
-                    file, pyarrow.schema(zip(names, map(_settled, found), strict=True))
-                )
-            _check_same(header, table)
-            writer.write_table(pyarrow.table(dict(zip(names, map(list, table.columns), strict=True)), writer.schema))
+                schema = pyarrow.schema(zip(names, map(_settled, found), strict=True))
+                writers.append(pyarrow.parquet.ParquetWriter(file, schema))
+            writers[0].write_table(pyarrow.table(dict(zip(names, columns, strict=True)), writers[0].schema))
         except pyarrow.ArrowException as error:
             raise InputError(f"{table.origin} has a column of mixed types ({error}). Write .jsonl instead.") from None
-    if writer:
-        writer.close()
+
+    try:
+        behind(write, _of_one_header(tables))
+    finally:
+        for writer in writers:
+            writer.close()
 
 
 def _settled(kind: Any) -> Any:
@@ -107,9 +158,14 @@ def _settled(kind: Any) -> Any:
     return pyarrow.string() if pyarrow.types.is_null(kind) else kind
 
 
-def _check_same(header: list[str], table: Table) -> None:
-    if table.header != header:
-        raise InputError(f"{table.place(0)} or a later row has columns that the first rows lack. Write .jsonl instead.")
+def _of_one_header(tables: Iterable[Table]) -> Iterator[Table]:
+    header = None
+    for table in tables:
+        if table.header != (header := header or table.header):
+            raise InputError(
+                f"{table.place(0)} or a later row has columns that the first rows lack. Write .jsonl instead."
+            )
+        yield table
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

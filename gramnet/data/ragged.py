@@ -46,6 +46,11 @@ class Ragged:
         return cls(values, offsets[:-1], offsets[1:])
 
     @classmethod
+    def of_bytes(cls, rows: list[bytes]) -> "Ragged":
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        return cls.of(np.frombuffer(bytearray().join(rows), np.uint8), offsets_of(lengths))
+
+    @classmethod
     def mapped(cls, file: IO[bytes], dtype: DTypeLike, offsets: Array) -> "Ragged":
         mapping = _Mapping.of(os.dup(file.fileno()))
         return cls(np.frombuffer(mapping, dtype), offsets[:-1], offsets[1:], mapping)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gramnet.data.columns import hash_ids, labels_of, texts_of, times_of, weights_of
 from gramnet.data.hashing import copy_keys
-from gramnet.data.kernels import Array
+from gramnet.data.kernels import Array, ahead
 from gramnet.data.labels import LabelIndex, indicators
 from gramnet.data.ragged import Spool
 from gramnet.data.sources import Source
@@ -60,9 +60,9 @@ def read_corpus(source: Source, note: Note) -> Corpus:
     )
     parts: dict[str, list[Array]] = defaultdict(list)
     for split, read in source.splits.items():
-        for table in read():
+        for table in ahead(read()):
             texts = texts_of(table, data)
-            spool.add(texts.utf8.values, texts.utf8.lengths)
+            spool.add(texts.utf8.flat(), texts.utf8.lengths)
             found = dict(zip(("numbers", "counts"), index.encode(labels_of(table, data), table), strict=True))
             found |= {"split": np.full(len(table), SPLITS.index(split), np.int8), "keys": copy_keys(texts)}
             if data.user:

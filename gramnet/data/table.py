@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
+from gramnet.data.cells import Cells
 from gramnet.errors import InputError, listing
 
 Note = Callable[[str], None]  # tells the user something that is not an error
@@ -35,18 +36,21 @@ class Table:
             raise missing_column(self.origin, self.header, name, setting)
         return self.columns[found[0]]
 
-    def strings(self, name: str, setting: str) -> list[str]:
+    def strings(self, name: str, setting: str) -> Sequence[str]:
         """A column as text. Numbers keep their digits, and a missing value is empty."""
         values = self.column(name, setting)
-        kinds = set(map(type, values))
-        if kinds == {str}:
-            return list(values)
+        if (kinds := kinds_in(values)) == {str}:
+            return values
         if nested := kinds & {list, dict, bytes}:
             row = next(i for i, value in enumerate(values) if type(value) in nested)
             raise InputError(
                 f"{self.place(row)}: '{name}' is {listing([values[row]])}, not text. Check {setting}, or fix the row."
             )
         return list(map(cell_text, values))
+
+
+def kinds_in(column: Sequence[Any]) -> set[type]:
+    return {str} if isinstance(column, Cells) else set(map(type, column))
 
 
 def cell_text(value: Any) -> str:

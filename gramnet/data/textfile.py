@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -36,13 +37,25 @@ class TextFile:
 
     def lines(self, errors: str = "strict") -> Iterator[str]:
         """Lines with their ends: LF, CRLF or CR, and nothing else."""
+        with self._text(errors) as file:
+            for number, line in enumerate(iter(partial(file.readline, limits.LINE_CHARACTERS), ""), 1):
+                if len(line) == limits.LINE_CHARACTERS:
+                    raise InputError(f"{self}, line {number:,} is over {len(line):,} characters long. Split it.")
+                yield line
+
+    def blocks(self) -> Iterator[bytes]:
+        """The text as UTF-8, some megabytes at a time."""
+        with self._text("strict") as file:
+            # Small reads stay in the processor's cache, and hold the GIL only briefly.
+            pieces = (piece.encode("utf-8", "replace") for piece in iter(partial(file.read, 1 << 15), ""))
+            yield from iter(lambda: b"".join(islice(pieces, 96)), b"")
+
+    @contextmanager
+    def _text(self, errors: str) -> Iterator[IO[str]]:
         encoding = "utf-8-sig" if codecs.lookup(self.encoding).name == "utf-8" else self.encoding
         try:
             with self.binary() as raw, io.TextIOWrapper(raw, encoding, errors, newline="") as file:
-                for number, line in enumerate(iter(partial(file.readline, limits.LINE_CHARACTERS), ""), 1):
-                    if len(line) == limits.LINE_CHARACTERS:
-                        raise InputError(f"{self}, line {number:,} is over {len(line):,} characters long. Split it.")
-                    yield line
+                yield file
         except UnicodeError as error:
             number, value = 1, str(error)
             if isinstance(error, UnicodeDecodeError) and errors == "strict":

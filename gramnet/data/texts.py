@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gramnet import limits
+from gramnet.data.cells import Cells
 from gramnet.data.characters import decode
-from gramnet.data.kernels import Array, in_threads, offsets_of
+from gramnet.data.kernels import Array, in_threads
 from gramnet.data.ragged import Ragged
 from gramnet.errors import InputError, listing
 
@@ -26,24 +27,28 @@ class Texts:
         self._memo: dict[Hashable, Any] = {}
 
     @classmethod
-    def of(cls, texts: Sequence[str], users: Array | None = None, place: Callable[[int], str] | None = None) -> "Texts":
-        """Pack strings. NFC gives an accent one spelling, however it was typed."""
+    def of(
+        cls,
+        texts: Sequence[str],
+        users: Array | None = None,
+        escaped_newlines: bool = False,
+        place: Callable[[int], str] = "Text {}".format,
+    ) -> "Texts":
+        """The texts, each as `tidy` leaves it, whether they come from a file or from a program."""
         try:
-            encoded = [unicodedata.normalize("NFC", text).encode("utf-8", "replace") for text in texts]
+            cells = Cells.of(texts)
         except TypeError:
             row = next(i for i, text in enumerate(texts) if not isinstance(text, str))
             raise InputError(
-                f"Text {row} is {listing([texts[row]])} ({type(texts[row]).__name__}), not a string. "
+                f"{place(row)} is {listing([texts[row]])} ({type(texts[row]).__name__}), not a string. "
                 "Pass '' for a missing text."
             ) from None
-        lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
-        if len(lengths) and lengths.max() > limits.TEXT_BYTES:
-            row = int(lengths.argmax())
+        if (lengths := cells.utf8.lengths).max(initial=0) > limits.TEXT_BYTES:
             raise InputError(
-                f"{place(row) if place else f'Text {row}'}: the text has {lengths[row]:,} bytes, "
+                f"{place(int(lengths.argmax()))}: the text has {lengths.max():,} bytes, "
                 f"and the limit is {limits.TEXT_BYTES:,}. Split or shorten it."
             )
-        return cls(Ragged.of(np.frombuffer(bytearray().join(encoded), np.uint8), offsets_of(lengths)), users)
+        return cls(cells.changed(cells.untidy() | escaped_newlines, lambda t: tidy(t, escaped_newlines)).utf8, users)
 
     def __len__(self) -> int:
         return len(self.utf8)
@@ -53,7 +58,7 @@ class Texts:
 
     def __iter__(self) -> Iterator[str]:
         for chunk in self.pieces(CHUNK_BYTES):
-            yield from (chunk[row] for row in range(len(chunk)))
+            yield from Cells(chunk.utf8)
             self.utf8.release()
 
     @cached_property
@@ -102,6 +107,12 @@ class Texts:
 
     def characters(self, lowercase: bool) -> tuple[Array, Array]:
         return self.remember(("characters", lowercase), lambda: decode(self.utf8, lowercase))
+
+
+def tidy(text: str, escaped_newlines: bool) -> str:
+    """One spelling for a line break, whichever system saved it, and for an accent, however it was typed."""
+    text = text.replace("\\n", "\n") if escaped_newlines else text
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").strip())
 
 
 def as_strings(texts: Any) -> Sequence[str]:

@@ -12,7 +12,7 @@ from gramnet.classifier import Classifier, load
 from gramnet.config import Data
 from gramnet.data.columns import labels_of, texts_of
 from gramnet.data.hashing import copy_keys
-from gramnet.data.kernels import Array
+from gramnet.data.kernels import Array, ahead
 from gramnet.data.labels import LabelIndex, indicators
 from gramnet.data.rows import Rows
 from gramnet.data.sources import open_source
@@ -149,7 +149,7 @@ def _read(data: Data, classifier: Classifier, assessment: Assessment) -> Iterato
         note(f"{source.name} has no test split, so all of its rows are scored.")
     index = LabelIndex(data.similar_labels, classifier.labels)
     assessment.labels, assessment.benchmark = index.names, source.name
-    for table in source.tables():
+    for table in ahead(source.tables()):
         texts = texts_of(table, source.data)
         numbers, counts = index.encode(labels_of(table, source.data), table)
         if not classifier.multilabel and counts.max(initial=0) > 1:

@@ -1,13 +1,12 @@
 """Why a classifier says what it says."""
 
-import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
 
 from gramnet.classifier import Classifier, Prediction
 from gramnet.data.kernels import Array
-from gramnet.data.texts import Texts
+from gramnet.data.texts import Texts, tidy
 from gramnet.data.tokenizer import Tokenizer
 from gramnet.errors import InputError
 from gramnet.models.blend import leaf_models
@@ -28,7 +27,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Explanation:
-    text: str  # in NFC, which the spans count in
+    text: str  # as the model saw it, which the spans count in
     prediction: Prediction
     label: str  # the likeliest, which the spans explain
     probability: float
@@ -53,7 +52,7 @@ def heaviest(classifier: Classifier) -> Heaviest:
 
 def explain(classifier: Classifier, text: str, most: int = 8, pieces: int = MOST_PIECES) -> Explanation:
     """Scores the text again without each short span. That needs only predictions, so it serves every model."""
-    text = unicodedata.normalize("NFC", text)
+    text = tidy(text, classifier.layout.escaped_newlines)
     probabilities = classifier.predict_proba([text])
     label = int(probabilities[0].argmax())
     tokens = Tokenizer()(Texts.of([text])).spans

@@ -7,6 +7,7 @@ from typing import Any
 from gramnet.classifier import Classifier
 from gramnet.config import Data, load_config
 from gramnet.data.columns import texts_of
+from gramnet.data.kernels import ahead
 from gramnet.data.table import Note, Table
 from gramnet.errors import InputError
 
@@ -22,8 +23,8 @@ def data_settings(classifier: Classifier, source: Any, overrides: Iterable[str])
 
 
 def with_predictions(classifier: Classifier, tables: Iterable[Table], data: Data, note: Note) -> Iterator[Table]:
-    for table in tables:
-        chosen, confidence = classifier.decide(classifier.probabilities(texts_of(table, data)))
+    for table, texts in ahead((table, texts_of(table, data)) for table in tables):
+        chosen, confidence = classifier.decide(classifier.probabilities(texts))
         header = list(table.header)
         for name in ADDED:
             if name in header:
