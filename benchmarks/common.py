@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from gramnet.config import load_config
-from gramnet.training.job import Progress
-from gramnet.training.run import Plan, prepare
+from gramnet.training.plan import Plan, prepare
+from gramnet.training.progress import Progress
 
 CONFIGS = Path(__file__).parent.parent / "configs"
 

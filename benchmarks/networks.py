@@ -23,9 +23,11 @@ from gramnet.data.ragged import Ragged
 from gramnet.data.texts import Texts
 from gramnet.models.network import NetworkModel
 from gramnet.training.board import Board
-from gramnet.training.job import Job, Progress
+from gramnet.training.job import Job
 from gramnet.training.learner import Halted, Lesson
-from gramnet.training.networks import contained, run_lesson
+from gramnet.training.networks import run_lesson
+from gramnet.training.process import contained
+from gramnet.training.progress import Progress
 from gramnet.training.start import start_network
 from gramnet.training.step import uses_bf16
 

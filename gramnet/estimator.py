@@ -14,8 +14,8 @@ from gramnet.data.table import cell_text
 from gramnet.data.texts import as_strings
 from gramnet.errors import InputError, listing
 from gramnet.training.fit import fit_classifier
-from gramnet.training.job import LoggedProgress, Progress
-from gramnet.training.run import prepare
+from gramnet.training.plan import prepare
+from gramnet.training.progress import LoggedProgress, Progress
 
 _MULTILABEL = "Multi-label y is a matrix of 0s and 1s. MultiLabelBinarizer makes one from lists of labels."
 

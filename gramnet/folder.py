@@ -57,7 +57,7 @@ def pack(state: dict[str, Any]) -> dict[str, bytes]:
 
     def split(node: Any, path: str) -> Any:
         if isinstance(node, np.ndarray):
-            arrays[path] = np.ascontiguousarray(node)
+            arrays[path] = np.asarray(node, order="C")
             return {"$array": path}
         if isinstance(node, Graph):
             graphs.append(({}, node))

@@ -5,6 +5,7 @@ import random
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -69,6 +70,11 @@ def config_for(model, **training):
         "model": SMALL[model],
         "training": {"epochs": 6, "batch_size": 16, "learning_rate": rate, "refit": False} | training,
     }
+
+
+def model_of(folder):
+    """The manifest names its weights by their digest, so equal manifests mean equal weights."""
+    return (Path(folder) / "model/model.json").read_bytes()
 
 
 def python(code, *arguments, **env):

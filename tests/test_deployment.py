@@ -23,7 +23,7 @@ TEXTS = ["", "ok", "qqq zzz", "late parcel " * 90, *(row["text"] for row in make
 FORMAT_1 = Path(__file__).parent / "format_1"
 
 
-@pytest.mark.parametrize("name", [*MODELS, "compressed"])
+@pytest.mark.parametrize("name", sorted(path.parent.name for path in FORMAT_1.glob("*/model.json")))
 def test_folders_in_format_version_1_still_open(name):
     """Trained on the packaged sample, and never written again: a new format gets a migration."""
     expected = json.loads((FORMAT_1 / "expected.json").read_text("utf-8"))

@@ -1,15 +1,11 @@
-"""Run folders, the command line, resuming, and what happens when things go wrong."""
+"""Run folders, the command line, and what happens when things go wrong."""
 
 import errno
 import io
 import json
 import math
 import os
-import shutil
-import signal
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -20,18 +16,10 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import gramnet
-from gramnet.config import load_config
 from gramnet.data import cache, ragged
-from gramnet.training import descent, linear, step
-from gramnet.training.job import Progress
-from gramnet.training.run import run
+from gramnet.training import step
 from gramnet.training.run_folder import RunFolder
-from tests.conftest import SMALL, TOPICS, config_for, make_rows, python, write_rows
-
-
-def model_of(folder):
-    """The manifest names its weights by their digest, so equal manifests mean equal weights."""
-    return (Path(folder) / "model/model.json").read_bytes()
+from tests.conftest import SMALL, TOPICS, config_for, make_rows, model_of, python, write_rows
 
 
 def scalars(folder, tag):
@@ -114,79 +102,6 @@ def test_the_character_cnn_learns_on_five_seeds_of_five(data):
     assert min(accuracies) > 0.7
 
 
-class Crash(Progress):
-    """Ends training with no chance to save, at its nth report."""
-
-    def __init__(self, reports):
-        super().__init__()
-        self.left = reports
-
-    def update(self, *arguments):
-        self.left -= 1
-        if not self.left:
-            raise ZeroDivisionError
-
-
-def crash_and_resume(config, crashes):
-    config = load_config(config, {"training.checkpoint_seconds": 0, "training.device": "cpu"})
-    gramnet.train(config, out="whole")
-    for reports in crashes:
-        with pytest.raises(ZeroDivisionError):
-            run(config, "broken", True, False, Crash(reports))
-    gramnet.train(out="broken", resume=True)
-    assert model_of("broken") == model_of("whole")
-
-
-@pytest.mark.parametrize(
-    ("model", "optimizer"), [("word_cnn", "adadelta"), ("lstm", "sgd"), ("char_cnn", "adamw"), ("blend", "adamw")]
-)
-def test_a_resumed_run_ends_with_the_same_weights(model, optimizer, data):
-    config = config_for(model, epochs=3, batch_size=32, optimizer=optimizer, refit=True, monitor="accuracy")
-    crash_and_resume(config | {"data": {"source": data}}, [4, 9, 9])
-
-
-def test_a_streamed_linear_fit_resumes_at_its_block(data, monkeypatch):
-    monkeypatch.setattr(linear, "IN_MEMORY_HASHED_NGRAMS", 0)
-    monkeypatch.setattr(descent, "BLOCK_NGRAMS", 1000)
-    crash_and_resume({"model": {"name": "linear", "hash_bits": 12}, "data": {"source": data}}, [3, 5, 4])
-
-
-@pytest.mark.parametrize("schedule", ["constant", "linear"])
-def test_four_epochs_equal_two_and_two_more(schedule, data):
-    config = config_for("word_cnn", epochs=4, schedule=schedule, refit=True, device="cpu")
-    gramnet.train(config, data=data, out="whole")
-    gramnet.train(config, ["training.epochs=2"], data=data, out="parts")
-    gramnet.train(None, ["training.epochs=4"], out="parts", resume=True)
-    assert model_of("parts") == model_of("whole")
-
-
-def test_resume_refuses_changes_and_names_them(cli, data):
-    cli("train", "--data", data, "--model", "linear", "--out", "run")
-    assert "model.c was 1.0 and is now 2.0" in cli("train", "--resume", "--out", "run", "model.c=2", status=2).err
-    data.write_text(data.read_text() + "one more parcel,zebra\n" * 3)
-    assert "rows changed" in cli("train", "--resume", "--out", "run", status=2).err
-    shutil.rmtree("run/checkpoint")
-    assert "has no checkpoint" in cli("train", "--resume", "--out", "run", status=2).err
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_signal_leaves_a_run_that_resumes(number, data):
-    config = config_for("word_cnn", epochs=30, patience=30, batch_size=8, device="cpu")
-    Path("config.yaml").write_text(json.dumps(config))
-    command = [sys.executable, "-m", "gramnet", "train", "config.yaml", "--data", data, "--out", "broken"]
-    # A shell starts background jobs with SIGINT ignored, and children inherit that.
-    with subprocess.Popen(
-        command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    ) as process:
-        while process.poll() is None and not Path("broken/checkpoint/train.pt").exists():
-            time.sleep(0.005)
-        process.send_signal(number)
-        error = process.communicate()[1]
-    assert number == signal.SIGKILL or (process.returncode == 130 and "--resume" in error and "Traceback" not in error)
-    gramnet.train(out="broken", resume=True)
-    assert model_of("broken") == model_of(gramnet.train(config, data=data).run)
-
-
 def test_a_nan_loss_names_the_step_and_saves_no_model(cli, data, monkeypatch):
     steps, update = iter(range(1, 1000)), step.Stepper.__call__
 
@@ -198,6 +113,31 @@ def test_a_nan_loss_names_the_step_and_saves_no_model(cli, data, monkeypatch):
     assert "at step 17." in cli("train", "config.yaml", "--data", data, "--out", "run", status=1).err
     weights = torch.load("run/checkpoint/train.pt", weights_only=True)["weights"]
     assert not Path("run/model").exists() and all(value.isfinite().all() for value in weights.values())
+
+
+@pytest.mark.parametrize("rate", [1e12, 1e25])
+def test_diverging_on_the_last_step_is_no_crash(rate, data):
+    config = config_for("mean_vectors", epochs=1, batch_size=256, learning_rate=rate, vector_learning_rate=rate)
+    if rate > 1e20:
+        with pytest.raises(gramnet.TrainingError, match="at step 1"):
+            gramnet.train(config, data=data)
+    else:
+        assert np.isfinite(gramnet.train(config, data=data).predict_proba("late")).all()
+
+
+def test_python_and_the_command_see_a_text_alike(cli, data):
+    classifier = gramnet.train(config_for("char_cnn", epochs=1), ["data.escaped_newlines=true"], data=data)
+    text = "  my\\nparcel\r\nis cafe\u0301 "
+    confidence = float(cli("predict", classifier.run, "--text", text).out.rpartition(",")[2])
+    assert classifier.predict_proba(text).max() == pytest.approx(confidence, abs=1e-6)
+    np.testing.assert_array_equal(*map(classifier.predict_proba, (text, "my\nparcel\nis caf\u00e9")))
+
+
+def test_compare_refuses_configs_whose_rows_would_differ(cli, data):
+    Path("weighted.yaml").write_text("{model: linear, training: {class_weights: balanced}}")
+    assert (
+        "class_weights of weighted" in cli("compare", "--data", data, "--models", "linear,weighted.yaml", status=2).err
+    )
 
 
 def test_running_out_of_device_memory_gives_advice(data, monkeypatch):

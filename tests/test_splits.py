@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 import gramnet
 from gramnet.config import load_config
 from gramnet.data.batches import scoring_batches, training_batches
-from gramnet.training.job import Progress
-from gramnet.training.run import prepare
+from gramnet.training.plan import prepare
+from gramnet.training.progress import Progress
 from tests.conftest import config_for, make_rows
 
 

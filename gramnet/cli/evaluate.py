@@ -8,7 +8,7 @@ from gramnet.evaluation.metrics import Evaluation
 from gramnet.evaluation.report import check_destination, write_report
 from gramnet.evaluation.summary import class_rows, confusions, headline
 
-MATRIX_CLASSES = 15  # past this, the commonest confusions are listed instead
+PRINTED_CLASSES = 15  # past this, the commonest confusions are listed instead
 
 
 def run(arguments: Namespace) -> None:
@@ -28,7 +28,7 @@ def run(arguments: Namespace) -> None:
 def show(result: Evaluation) -> None:
     say_table(["", ""], headline(result), left=(0, 1))
     say_table(["label", "precision", "recall", "F1", "support"], class_rows(result))
-    if result.confusion and len(result.labels) <= MATRIX_CLASSES:
+    if result.confusion and len(result.labels) <= PRINTED_CLASSES:
         numbers = [str(number) for number in range(1, len(result.labels) + 1)]
         rows = [[f"{n}. {label}", *row] for n, label, row in zip(numbers, result.labels, result.confusion, strict=True)]
         say_table(["true \\ predicted", *numbers], rows)

@@ -6,7 +6,7 @@ from types import TracebackType
 from typing import Self
 
 from gramnet.cli.display import Bar, warn
-from gramnet.training.job import Progress
+from gramnet.training.progress import Progress
 
 
 class Shown(Progress):

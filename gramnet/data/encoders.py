@@ -47,7 +47,7 @@ def load_encoder(settings: WordNetwork | CharCnn, state: dict[str, Any]) -> Enco
     return PieceEncoder(settings, state["tokenizer"]) if "tokenizer" in state else WordEncoder(settings, state["words"])
 
 
-def _known_share(ids: Ragged) -> tuple[int, int]:
+def _known_counts(ids: Ragged) -> tuple[int, int]:
     return int((ids.values != UNKNOWN).sum()), len(ids.values)
 
 
@@ -62,7 +62,7 @@ class WordEncoder:
         return Ragged.of(self.index.find(tokens.hashes) + FIRST_WORD, tokens.offsets)  # absent, -1, becomes UNKNOWN
 
     def coverage(self, chunk: Texts) -> tuple[int, int]:
-        return _known_share(self.whole(chunk))
+        return _known_counts(self.whole(chunk))
 
     def state(self) -> dict[str, Any]:
         return {"words": self.words}
@@ -108,7 +108,7 @@ class PieceEncoder:
         return chunk.remember(self, pieces)
 
     def coverage(self, chunk: Texts) -> tuple[int, int]:
-        return _known_share(self.whole(chunk))
+        return _known_counts(self.whole(chunk))
 
     def state(self) -> dict[str, Any]:
         return {"tokenizer": self.definition}

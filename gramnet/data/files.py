@@ -35,7 +35,7 @@ def read_file(path: Path, data: Data, labelled: bool, note: Note, alias: str = "
         return _read_parquet(file)
     if kind == "xlsx":
         return _read_sheet(file, data, note)
-    return {"jsonl": _read_jsonl, "fasttext": _read_fasttext, "lines": _read_lines}[kind](file, data)
+    return {"jsonl": _read_jsonl, "fasttext": _read_fasttext, "lines": _read_lines}[kind](file)
 
 
 def arrow_tables(batches: Iterable[Any], origin: str, kind: str = "") -> Iterator[Table]:
@@ -94,19 +94,19 @@ def _blocks(file: TextFile) -> Iterator[tuple[list[int], list[str]]]:
         yield numbers, lines
 
 
-def _read_lines(file: TextFile, data: Data) -> Iterator[Table]:
+def _read_lines(file: TextFile) -> Iterator[Table]:
     for block in split_records(file.blocks(), "", "", str(file)):
         yield Table(str(file), ["text"], [block.cells], block.lines.tolist(), format="lines")
 
 
-def _read_fasttext(file: TextFile, data: Data) -> Iterator[Table]:
+def _read_fasttext(file: TextFile) -> Iterator[Table]:
     for numbers, lines in _blocks(file):
         labels = [_FASTTEXT_LABEL.findall(line) or None for line in lines]
         texts = [_FASTTEXT_LABEL.sub("", line).strip() for line in lines]
         yield Table(str(file), ["label", "text"], [labels, texts], numbers, format="fasttext")
 
 
-def _read_jsonl(file: TextFile, data: Data) -> Iterator[Table]:
+def _read_jsonl(file: TextFile) -> Iterator[Table]:
     header: dict[str, None] = {}  # every key so far, since a row may leave some out
     for numbers, lines in _blocks(file):
         try:  # one call for a block is several times faster than one a line

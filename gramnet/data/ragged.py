@@ -81,9 +81,7 @@ class Ragged:
         """Runs of rows with about `size` values each. Every row counts for a few, so that empty rows add up too."""
         if len(self) < 2:
             return iter([slice(0, len(self))])
-        totals = np.cumsum(self.lengths + 16)
-        cuts = np.searchsorted(totals, np.arange(size, totals[-1], size), side="right")
-        return (slice(*pair) for pair in pairwise(sorted({0, *cuts.tolist(), len(self)})))
+        return (slice(*pair) for pair in pairwise(_cuts(self.starts, self.ends, size)))
 
     def release(self) -> None:
         """Hand mapped pages back to the system's file cache, so that resident memory stays flat."""
@@ -139,6 +137,20 @@ class Spool:
         with self.file as file:
             file.flush()
             return Ragged.mapped(file, self.dtype, offsets)
+
+
+@kernel
+def _cuts(starts: Array, ends: Array, size: int) -> list[int]:
+    """0, each row that takes the running total past a multiple of `size`, and the number of rows."""
+    cuts, total = [0], 0
+    for row in range(len(starts)):
+        total += ends[row] - starts[row] + 16
+        if total > size:
+            total = (total - 1) % size + 1
+            if row:
+                cuts.append(row)
+    cuts.append(len(starts))
+    return cuts
 
 
 @kernel

@@ -34,6 +34,13 @@ class Rows:
     def take(self, rows: Array | slice) -> "Rows":
         return Rows(self.texts.take(rows), self.targets[rows], None if self.weights is None else self.weights[rows])
 
+    def weights_at(self, rows: Array | slice = slice(None)) -> Array:
+        return np.ones(len(self.targets[rows]), np.float32) if self.weights is None else self.weights[rows]
+
+    def score_columns(self, classes: int) -> int:
+        """Two exclusive classes share one column, which stands for the second."""
+        return 1 if classes == 2 and not self.multilabel else classes
+
     def counts(self, classes: int) -> Array:
         return self.targets.sum(0) if self.multilabel else np.bincount(self.targets, minlength=classes)
 

@@ -53,8 +53,8 @@ def open_source(data: Data, note: Note, labelled: bool = True) -> Source:
         hint = suggest(path.name, [*nearby, "sample", *hub.BENCHMARKS])
         hint = hint if hint.startswith("Did") else "Give a file, a folder, a benchmark's name or hf:owner/name."
         raise InputError(f"{source}: no such file or folder. {hint}")
-    classes = (path if path.is_dir() else path.parent) / "classes.txt"  # Zhang's archives name their classes here
-    if data.classes is None and path.is_dir() and classes.is_file():
+    classes = path / "classes.txt"  # Zhang's archives name their classes here
+    if data.classes is None and classes.is_file():
         data = data.model_copy(update={"classes": str(classes)})
     return Source(source, data, _local(path, data, labelled, note))
 

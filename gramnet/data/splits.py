@@ -28,17 +28,17 @@ class Splits:
     keys: Array
 
     @cached_property
-    def train(self) -> Rows:
-        return self._known(self.members["train"])
-
-    @cached_property
-    def validation(self) -> Rows:
-        return self._known(self.members["validation"])
-
-    @cached_property
     def both(self) -> Rows:
         """Train and then validation, for a refit."""
         return self._known(np.concatenate([self.members["train"], self.members["validation"]]))
+
+    @cached_property
+    def train(self) -> Rows:
+        return self.both.take(slice(len(self.members["train"])))
+
+    @cached_property
+    def validation(self) -> Rows:
+        return self.both.take(slice(len(self.members["train"]), None))
 
     def whole(self, split: str) -> Rows:
         """A split with every label that it has, for reporting."""
@@ -46,7 +46,9 @@ class Splits:
 
     def seen_keys(self) -> Array:
         """The sorted copy keys of the rows that fit or choose anything."""
-        return np.sort(self.keys[np.concatenate([self.members["train"], self.members["validation"]])])
+        keys = self.keys[np.concatenate([self.members["train"], self.members["validation"]])]
+        keys.sort()
+        return keys
 
     def fingerprint(self) -> dict[str, str]:
         """A digest of each split's rows, and of the labels."""
@@ -85,7 +87,7 @@ def split_corpus(corpus: Corpus, config: Config, note: Note, known: Sequence[str
             split[cutter.cut(pool, min(share, MOST_ROWS[job] / len(pool)))] = job
             if not (split == job).any():
                 note(f"There are too few distinct {'groups' if data.group else 'texts'} to cut a {SPLITS[job]} split.")
-    members = {name: np.flatnonzero(split == job) for job, name in enumerate(SPLITS)}
+    members = {name: np.flatnonzero(split == job).astype(np.int32) for job, name in enumerate(SPLITS)}
     if data.max_rows and data.max_rows < len(members["train"]):
         note(f"data.max_rows keeps {data.max_rows:,} of the {len(members['train']):,} training rows, chosen at random.")
         members["train"] = np.sort(
@@ -98,7 +100,10 @@ def split_corpus(corpus: Corpus, config: Config, note: Note, known: Sequence[str
             "A classifier needs two or more; check data.label."
         )
     if len(labels) > classes:
-        note(f"No training row has {listing(labels[classes:])}. Rows with such a label always count as wrong.")
+        note(
+            f"No training row has {listing(labels[classes:])}. "
+            "Such a label counts as wrong in test rows, and is left out of validation."
+        )
     if classes > 20 and classes > len(members["train"]) / 2 and not rows.multilabel:
         note(f"There are {classes:,} classes in {len(members['train']):,} training rows. Check data.label.")
     rows = replace(rows, weights=_weights(rows, members["train"], labels[:classes], config.training.class_weights))

@@ -13,6 +13,8 @@ from gramnet.data.rows import Rows
 from gramnet.data.texts import Texts
 from gramnet.errors import InputError
 
+SUPERSEDED = "checkpoint/superseded"  # stands in a run while a new model is being trained in place of its own
+
 
 @dataclass(frozen=True)
 class TestRows:

@@ -63,11 +63,11 @@ class Texts:
 
     @cached_property
     def size(self) -> int:
-        return int(self.utf8.lengths.sum())
+        return int(self.utf8.ends.sum() - self.utf8.starts.sum())
 
     def digest(self) -> str:
         """Changes with any byte of any text."""
-        digest = hashlib.sha256(self.utf8.lengths.tobytes())
+        digest = hashlib.sha256(self.utf8.lengths.data)
         for piece in self.pieces(CHUNK_BYTES * 8):
             digest.update(piece.utf8.flat().data)
             self.utf8.release()

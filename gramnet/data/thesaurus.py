@@ -32,7 +32,7 @@ class Thesaurus:
         random, spool = np.random.default_rng([seed, epoch, 1]), Spool(np.uint8)
         for chunk in texts.pieces(CHUNK_BYTES * 8):
             changed = Texts.of(self._replace(chunk, random)).utf8
-            spool.add(changed.values, changed.lengths)
+            spool.add(changed.flat(), changed.lengths)
         return Texts(spool.finish(), texts.users)
 
     def _replace(self, chunk: Texts, random: np.random.Generator) -> list[str]:

@@ -44,7 +44,7 @@ def blend_weights(members: Sequence[Array], rows: Rows) -> list[float]:
     logits = np.stack(
         [scale * s + (0 if offsets is None else offsets) for s, (scale, offsets, _) in zip(members, fits, strict=True)]
     )
-    truth, weights = _soft_truth(rows, logits.shape[2]), _row_weights(rows)
+    truth, weights = _soft_truth(rows, logits.shape[2]), rows.weights_at().astype(float)
 
     def objective(shares: Array) -> tuple[float, Array]:
         loss, probabilities = _loss(np.einsum("m,mnk->nk", shares, logits), truth, weights, rows.multilabel)
@@ -55,10 +55,6 @@ def blend_weights(members: Sequence[Array], rows: Rows) -> list[float]:
     even = np.full(len(members), 1 / len(members))
     shares = minimize(objective, even, jac=True, method="L-BFGS-B", bounds=[(1e-3, None)] * len(even)).x
     return [float(share * scale) for share, (scale, _, _) in zip(shares, fits, strict=True)]
-
-
-def _row_weights(rows: Rows) -> Array:
-    return np.ones(len(rows)) if rows.weights is None else rows.weights.astype(np.float64)
 
 
 def _soft_truth(rows: Rows, classes: int) -> Array:
@@ -83,9 +79,13 @@ def _loss(logits: Array, truth: Array, weights: Array, multilabel: bool) -> tupl
 def _fit_scale(scores: Array, rows: Rows) -> tuple[float, Array | None, float]:
     """By Newton's method: the scores' best multiplier, any multi-label offsets, and the mean loss."""
     scale, offsets = 1.0, np.zeros(scores.shape[1])
-    loss, spread = 0.0, float(scores.std()) if len(rows) else 0.0
+    loss, spread = 0.0, float(scores.std(dtype=np.float64)) if len(rows) else 0.0
     if len(rows):
-        truth, weights, scores = _soft_truth(rows, scores.shape[1]), _row_weights(rows), scores.astype(np.float64)
+        truth, weights, scores = (
+            _soft_truth(rows, scores.shape[1]),
+            rows.weights_at().astype(float),
+            scores.astype(np.float64),
+        )
         scale, least = (1 / spread, 0.05 / spread) if spread > 1e-9 else (1.0, 1.0)
         for _ in range(_NEWTON_STEPS):
             loss, p = _loss(scale * scores + offsets, truth, weights, rows.multilabel)

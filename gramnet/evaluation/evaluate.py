@@ -16,7 +16,7 @@ from gramnet.data.kernels import Array, ahead
 from gramnet.data.labels import LabelIndex, indicators
 from gramnet.data.rows import Rows
 from gramnet.data.sources import open_source
-from gramnet.data.stored import StoredTest
+from gramnet.data.stored import SUPERSEDED, StoredTest
 from gramnet.data.table import Note
 from gramnet.data.texts import Texts
 from gramnet.errors import InputError, listing
@@ -42,6 +42,10 @@ def assess(classifier: Classifier, source: Any = None, overrides: Iterable[str] 
     stored = StoredTest(classifier.run) if classifier.run else None
     data = data_settings(classifier, source, overrides)
     assessment = Assessment(classifier, stored.seen_keys() if stored else None)
+    if classifier.run and (classifier.run / SUPERSEDED).exists():
+        assessment.notes.append(
+            f"Training in {classifier.run} began again and has not finished. This is the model from before that."
+        )
     if data.source is not None:
         batches = _read(data, classifier, assessment)
     elif stored and stored.exists():
@@ -111,7 +115,7 @@ class Assessment:
             notes.append(f"{self.blank:,} rows have a blank or missing text, and are scored as they are.")
         if self.truncated:
             notes.append(f"{self.truncated:,} texts are longer than the network reads, and it saw only their start.")
-        if np.count_nonzero(counts.table[1]) == 1 < np.count_nonzero(true) and counts.rows >= 20:
+        if np.count_nonzero(counts.table[1]) == 1 < np.count_nonzero(true) and counts.rows >= 10:
             notes.append(
                 f"The model predicts {listing([self.labels[counts.table[1].argmax()]])} for every row, "
                 "so it has learned "

@@ -51,10 +51,8 @@ def quantised(state: Any, key: str = "") -> Any:
 
 
 def _shrink_linear(model: LinearModel, budget: float) -> LinearModel:
-    old, weights = model.featurizer, model.weights[:-1]
+    old, weights = model.featurizer, model.telling_weights()
     k = weights.shape[1]
-    if model.settings.method == "naive_bayes" and k > 1:
-        weights = weights - weights.mean(1, keepdims=True)
     # A large weight comes of many texts or of decisive ones, so its size alone ranks an n-gram well.
     worth = np.where(old.idf >= 0, np.einsum("fk,fk->f", weights, weights), -1)
     count = min(max(int(budget / (5 + k + 2 * (k >= 8))), 1), int((old.idf >= 0).sum()))

@@ -11,7 +11,7 @@ from gramnet.data.hashing import join, scramble
 from gramnet.data.kernels import Array, kernel, prefetch
 from gramnet.data.texts import Texts
 from gramnet.models import State, shaped
-from gramnet.models.linear import apply
+from gramnet.models.linear import apply, saved_weights
 
 NOISE_SLOTS = 1 << 21
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)
@@ -72,9 +72,9 @@ def as_matrix(vectors: Array) -> Matrix:
 
 def restore(settings: DvNgram, state: State, classes: int, device: str) -> DvNgramModel:
     columns = Columns(ngram_settings(settings), (), state["keys"])
-    size, shared = max(len(columns), 1), classes == 2 and state["weights"].shape[-1] == 1
+    size = max(len(columns), 1)
     outputs = shaped(state["outputs"], size, settings.dim)
-    weights = shaped(state["weights"], settings.dim + 1, 1 if shared else classes)
+    weights = saved_weights(state["weights"], settings.dim, classes)
     return DvNgramModel(
         settings, columns, shaped(state["keep"], size), shaped(state["noise"], size), outputs, weights, classes
     )

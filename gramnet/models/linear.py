@@ -25,12 +25,15 @@ class LinearModel:
     def scores(self, texts: Texts) -> Array:
         return np.concatenate(list(texts.map(lambda chunk: apply(self.featurizer(chunk), self.weights, self.classes))))
 
+    def telling_weights(self) -> Array:
+        """[features, k] without what all classes share, or naive Bayes' heaviest word would always be "the"."""
+        weights = self.weights[:-1]
+        centred = self.settings.method == "naive_bayes" and weights.shape[1] > 1
+        return weights - weights.mean(1, keepdims=True) if centred else weights
+
     def name_heaviest(self, texts: Texts) -> None:
         """Spell out each class's heaviest n-grams from the training texts, since the model keeps only hashes."""
-        by_class = self.weights[:-1]
-        if self.settings.method == "naive_bayes" and by_class.shape[1] > 1:
-            by_class = by_class - by_class.mean(1, keepdims=True)  # or every class's heaviest word is "the"
-        tops = []
+        by_class, tops = self.telling_weights(), []
         for label in range(self.classes):
             weights = by_class[:, label] if by_class.shape[1] == self.classes else by_class[:, 0] * (2 * label - 1)
             top = np.argpartition(-weights, min(NAMED_NGRAMS, len(weights) - 1))[:NAMED_NGRAMS]
@@ -47,9 +50,12 @@ class LinearModel:
 
 def restore(settings: Linear, state: State, classes: int, device: str) -> LinearModel:
     featurizer = NgramFeaturizer.restore(settings, state["features"])
-    shared = classes == 2 and state["weights"].shape[-1] == 1
-    weights = shaped(state["weights"], len(featurizer.idf) + 1, 1 if shared else classes)
+    weights = saved_weights(state["weights"], len(featurizer.idf), classes)
     return LinearModel(settings, featurizer, weights, classes, state["heaviest"])
+
+
+def saved_weights(weights: Array, features: int, classes: int) -> Array:
+    return shaped(weights, features + 1, 1 if classes == 2 and weights.shape[-1] == 1 else classes)
 
 
 def apply(matrix: Matrix, weights: Array, classes: int) -> Array:

@@ -2,23 +2,21 @@
 
 import hashlib
 import json
-import re
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 
 from gramnet.config import Config, dump_config, load_config
-from gramnet.config.loading import read_yaml
-from gramnet.config.models import MODELS
 from gramnet.data.output import write_tables
 from gramnet.data.table import Table
 from gramnet.errors import InputError
 from gramnet.evaluation.published import ERRORS, SIZES, family_of, paper_row
 from gramnet.folder import replacing, write_text
-from gramnet.training.job import Progress
+from gramnet.training.entrants import named_configs, slug
+from gramnet.training.progress import Progress
 from gramnet.training.run import run
 
 
@@ -41,22 +39,6 @@ class Results:
     rows: list[Result]
 
 
-def named_configs(names: Sequence[str], overrides: Sequence[str], data: str | None) -> Iterator[tuple[str, Config]]:
-    """Each name is a model, a config file, or a table whose `rows` each hold a config file and overrides."""
-    for name in names:
-        if name in MODELS or not re.search(r"[./]", name):
-            yield name, load_config(None, overrides, data=data, model=name)
-        elif not isinstance(rows := read_yaml(Path(name)).get("rows"), dict):
-            yield Path(name).stem, load_config(name, overrides, data=data)
-        else:
-            for row, words in rows.items():
-                if not (isinstance(words, list) and words and all(isinstance(word, str) for word in words)):
-                    raise InputError(
-                        f"In {name}: the row '{row}' should be a list: a config file, then key=value overrides."
-                    )
-                yield row, load_config(Path(name).parent / words[0], [*words[1:], *overrides], data=data)
-
-
 def benchmark(
     sources: Sequence[str],
     configs: Sequence[str],
@@ -77,7 +59,7 @@ def benchmark(
         settings = [
             [f"training.seed={config.training.seed + seed}", f"data.fold={fold}"]
             for seed in range(seeds)
-            for fold in range(folds or 1)
+            for fold in range(config.data.folds or 1)
         ]
         runs = [_metrics(load_config(config, each), out / slug(data) / slug(name), progress) for each in settings]
         results.rows.append(_summary(data, name, config, runs))
@@ -88,10 +70,6 @@ def benchmark(
                 [Table("results", list(Result.__annotations__), list(columns), range(len(results.rows)))], "csv", file
             )
     return results
-
-
-def slug(name: str) -> str:
-    return re.sub(r"[^\w-]+", "_", name).strip("_") or "run"
 
 
 def _metrics(config: Config, parent: Path, progress: Progress) -> dict:

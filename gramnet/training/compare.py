@@ -14,9 +14,10 @@ from gramnet.errors import InputError
 from gramnet.evaluation.comparison import Comparison, Entry, paired_interval, recommend
 from gramnet.evaluation.metrics import is_right
 from gramnet.folder import write_text
-from gramnet.training.benchmark import named_configs, slug
-from gramnet.training.job import Progress
-from gramnet.training.run import prepare, resolved, run
+from gramnet.training.entrants import named_configs, slug
+from gramnet.training.plan import prepare, resolved
+from gramnet.training.progress import Progress
+from gramnet.training.run import run
 from gramnet.training.run_folder import RunFolder, default_folder
 
 TIMED_SECONDS = 0.3
@@ -29,6 +30,13 @@ def compare(
     if not configs or len({slug(name) for name in configs}) < len(named):
         raise InputError("--models needs one or more models or configs, each with a name of its own.")
     first = next(iter(configs.values()))
+    for name, config in configs.items():
+        for key in ("class_weights", "init_from"):
+            if getattr(config.training, key) != getattr(first.training, key):
+                raise InputError(
+                    f"training.{key} of {name} differs from that of {next(iter(configs))}, and compared models share "
+                    "their rows and labels. Give it once on the command line, or use gramnet benchmark."
+                )
     out = out or default_folder(first, "compare")
     for name in configs:
         RunFolder(out / slug(name)).check_free(resume=False, overwrite=False)

@@ -9,8 +9,9 @@ from gramnet.data.features import Columns, Matrix
 from gramnet.data.kernels import Array
 from gramnet.data.rows import Rows
 from gramnet.folder import replacing
-from gramnet.training.job import Job, Timer
-from gramnet.training.solver import sweep
+from gramnet.training.job import Job
+from gramnet.training.solver import LOGISTIC, SOFTMAX, sweep
+from gramnet.training.timer import Timer
 from gramnet.training.world import World
 
 BLOCK_NGRAMS = 8_000_000
@@ -32,7 +33,7 @@ class Feed:
     def through(self, transform: Callable[[Matrix], Matrix]) -> "Feed":
         return replace(self, matrix=transform(self.matrix)) if self.matrix else replace(self, transform=transform)
 
-    def counts(self, random: np.random.Generator | None = None, skip: int = 0) -> Iterator[tuple[Array, Matrix]]:
+    def blocks(self, random: np.random.Generator | None = None, skip: int = 0) -> Iterator[tuple[Array, Matrix]]:
         """This rank's share of each block, and its row numbers.
 
         With `random`, a block is drawn in short runs from all over the rows, so a file sorted by label does no harm.
@@ -57,8 +58,12 @@ class Feed:
 
 
 def truth_of(targets: Array, k: int) -> Array:
-    """[rows, k] booleans. Two exclusive classes share one column, which stands for the second."""
+    """[rows, k] booleans, for k as `Rows.score_columns` gives it."""
     return targets if targets.ndim == 2 else targets[:, None] == (np.arange(k) if k > 1 else 1)
+
+
+def probabilistic_loss(rows: Rows, k: int) -> int:
+    return LOGISTIC if k == 1 or rows.multilabel else SOFTMAX
 
 
 def descend(
@@ -85,9 +90,9 @@ def descend(
     seen, name = 0, f"{job.name} {stage}".strip()
     with timer.listening(streamed):
         while done < passes and not timer.stopping:
-            for at, matrix in feed.counts(np.random.default_rng([job.training.seed, done]), block):
+            for at, matrix in feed.blocks(np.random.default_rng([job.training.seed, done]), block):
                 random = np.random.default_rng([job.training.seed, done, block, world.rank])
-                costs = np.full(len(at), c, np.float32) if rows.weights is None else rows.weights[at] * np.float32(c)
+                costs = rows.weights_at(at) * np.float32(c)
                 truth, part = truth_of(rows.targets[at], k), duals[at]
                 moved = weights.copy() if world.size > 1 else weights
                 found = [

@@ -13,10 +13,9 @@ from gramnet.data.vectors import load_vectors
 from gramnet.errors import InputError
 from gramnet.evaluation.calibration import quick_scores
 from gramnet.models.dv_ngram import DvNgramModel, as_matrix, ngram_settings
-from gramnet.training.descent import Feed, descend
+from gramnet.training.bayes import log_ratios
+from gramnet.training.descent import Feed, descend, probabilistic_loss
 from gramnet.training.job import Fitted, Job
-from gramnet.training.linear import log_ratios
-from gramnet.training.solver import LOGISTIC, SOFTMAX
 
 NOISE_POWER = 0.75  # word2vec's
 
@@ -33,7 +32,7 @@ def fit(settings: DvNgram, splits: Splits, job: Job) -> Fitted:
 
 
 def _fit_rows(settings: DvNgram, rows: Rows, classes: int, job: Job, stage: str) -> DvNgramModel:
-    ngrams, k = ngram_settings(settings), 1 if classes == 2 and not rows.multilabel else classes
+    ngrams, k = ngram_settings(settings), rows.score_columns(classes)
     columns, counts = Columns.fit(ngrams, rows.texts)
     totals = frequencies(columns, [counts] if counts else [])
     kept = np.flatnonzero(fit_idf(ngrams, totals, len(rows)) >= 0)
@@ -57,8 +56,7 @@ def _fit_rows(settings: DvNgram, rows: Rows, classes: int, job: Job, stage: str)
         raise InputError(f"The vectors overflowed with model.rate={settings.rate}. Lower it.")
     # The classifier learns from inferred vectors, since those are what it will be given.
     feed = Feed(rows, None, as_matrix(model.vectors(rows.texts)))
-    loss = LOGISTIC if k == 1 or rows.multilabel else SOFTMAX
-    model.weights, _ = descend(feed, settings.dim, k, loss, settings.c, 0.01, 100, job, stage)
+    model.weights, _ = descend(feed, settings.dim, k, probabilistic_loss(rows, k), settings.c, 0.01, 100, job, stage)
     return model
 
 

@@ -6,8 +6,8 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from gramnet.config import Training
@@ -22,6 +22,8 @@ _FAILED = 3
 
 def launch(training: Training, task: Callable[[World], R], mine: Callable[[World], R]) -> R:
     """Run `mine` here and `task` in a new process for each other device of this machine, all in one world."""
+    from gramnet.training.process import as_rank  # which imports torch
+
     node = int(os.environ.get("NODE_RANK", 0))
     if training.nodes > 1 and not {"MASTER_ADDR", "MASTER_PORT", "NODE_RANK"} <= os.environ.keys():
         raise InputError(
@@ -50,7 +52,7 @@ def launch(training: Training, task: Callable[[World], R], mine: Callable[[World
                 worker.stdin.write(message)
                 worker.stdin.flush()
         world = World(first, size, 0, training.nodes)
-        with _as_rank(shared | {"RANK": str(first), "LOCAL_RANK": "0"}), joined(world, training):
+        with as_rank(shared | {"RANK": str(first), "LOCAL_RANK": "0"}), joined(world, training):
             return mine(world)
     except RuntimeError as error:
         if not isinstance(error, TrainingError) and "onnection" in str(error):
@@ -64,22 +66,6 @@ def launch(training: Training, task: Callable[[World], R], mine: Callable[[World
                 with suppress(OSError):
                     worker.stdin.close()
             worker.wait()
-
-
-@contextmanager
-def _as_rank(settings: dict[str, str]) -> Iterator[None]:
-    import torch
-
-    environment, threads = dict(os.environ), torch.get_num_threads()
-    os.environ.update(settings)
-    torch.set_num_threads(int(settings["OMP_NUM_THREADS"]))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
-        for name in settings:
-            del os.environ[name]
-        os.environ.update(environment)
 
 
 def _free_port() -> int:

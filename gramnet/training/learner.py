@@ -22,9 +22,10 @@ from gramnet.evaluation.calibration import quick_scores
 from gramnet.folder import replacing
 from gramnet.models.network import CPU_CELLS, GPU_CELLS, score_in_batches
 from gramnet.models.runtime import as_forward
-from gramnet.training.job import Job, Timer
+from gramnet.training.job import Job
 from gramnet.training.optimizers import make_optimizers, rate_share
 from gramnet.training.step import Stepper, batch_arrays
+from gramnet.training.timer import Timer
 
 REPORT_SECONDS = 0.5
 GPU_BATCHES = 32  # to one Lightning step, whose own cost would otherwise exceed a batch's
@@ -99,6 +100,11 @@ class Learner(lightning.LightningModule):
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         optimizers = make_optimizers(self.network, self.job.training, self.device)
+        if self.saved and len(self.saved) != len(optimizers):
+            raise InputError(
+                f"{self.path} was saved on another kind of device, where Adadelta keeps its state differently. "
+                "Resume with the training.device that the run began on."
+            )
         for optimizer, state in zip(optimizers, self.saved or (), strict=False):
             # How an optimiser runs belongs to this device, not to the one that saved it.
             groups = optimizer.state_dict()["param_groups"]
@@ -122,15 +128,16 @@ class Learner(lightning.LightningModule):
         )
         self.timer.listen()  # in place of the handler that Lightning has just set
         self.reported = time.perf_counter()
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed(self._seed())
+        on_gpu = [torch.cuda.default_generators[self.device.index]] if self.device.type == "cuda" else []
+        self.generators = [torch.default_generator, *on_gpu]
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch
 
     def training_step(self, batches: list[tuple[Array, Array, Array]], index: int) -> None:
         for batch in batches:
-            torch.default_generator.manual_seed(self._seed())
+            for generator in self.generators:
+                generator.manual_seed(self._seed())
             self.losses.append(self.update(*batch, rate_share(self.job.training, self.steps, self.steps_per_epoch)))
             self.position.batch += 1
             self.texts += len(batch[0]) * self.job.world.size
@@ -152,7 +159,9 @@ class Learner(lightning.LightningModule):
         position.epoch, position.batch = position.epoch + 1, 0
         merit = float(position.epoch)  # with nothing to validate on, later is better
         if len(validation):
-            scores = quick_scores(self.validation_scores(), validation)
+            if not np.isfinite(logits := self.validation_scores()).all():
+                raise self._diverged(self.steps)
+            scores = quick_scores(logits, validation)
             self.job.board.scalars("validation", scores, self.steps)
             self.status = f"validation {scores['accuracy']:.1%}"
             merit = (

@@ -1,7 +1,6 @@
 """Fitting the linear model: the features' weights, then the solver, in memory or block by block."""
 
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,15 +9,14 @@ from gramnet import limits
 from gramnet.config.models import Linear
 from gramnet.data.features import Columns, Matrix, NgramFeaturizer, fit_idf, frequencies
 from gramnet.data.kernels import Array, in_threads, kernel
-from gramnet.data.rows import Rows
 from gramnet.data.splits import Splits
 from gramnet.errors import InputError
 from gramnet.evaluation.calibration import quick_scores
 from gramnet.models.linear import LinearModel, apply
-from gramnet.training.descent import Feed, descend, truth_of
+from gramnet.training.bayes import log_ratios, naive_bayes
+from gramnet.training.descent import Feed, descend, probabilistic_loss
 from gramnet.training.job import Fitted, Job
-from gramnet.training.solver import HINGE, LOGISTIC, SOFTMAX
-from gramnet.training.world import World
+from gramnet.training.solver import HINGE
 
 IN_MEMORY_NGRAMS = 170_000_000  # occurrences, by estimate; more are streamed
 IN_MEMORY_HASHED_NGRAMS = 30_000_000
@@ -96,28 +94,24 @@ def fit(settings: Linear, splits: Splits, job: Job) -> Fitted:
 
 def _solve(columns: Columns, settings: Linear, feed: Feed, classes: int, job: Job, stage: str) -> _Solved:
     rows, world = feed.rows, job.world
-    k = 1 if classes == 2 and not rows.multilabel else classes
-    totals = world.sum(frequencies(columns, (counts for _, counts in feed.counts())))
+    k = rows.score_columns(classes)
+    totals = world.sum(frequencies(columns, (counts for _, counts in feed.blocks())))
     most = None if settings.max_features or settings.hash_bits else MOST_WEIGHTS // k
     idf = fit_idf(settings, totals, len(rows), most)
     kept = None if settings.hash_bits or idf.min() >= 0 else np.flatnonzero(idf >= 0)
     solved = _Solved(idf, kept, np.empty(0), 1)
     places, size = _places(solved), len(idf if kept is None else kept)
     limits.check_weights(size * k, "Lower model.max_features.")
+    live = (idf >= 0) if kept is None else np.ones(size, bool)
     if settings.ratio_power:
-        blocks = ((at, _compact(counts, places)) for at, counts in feed.counts())
-        live = (idf >= 0) if kept is None else np.ones(size, bool)
+        blocks = ((at, _compact(counts, places)) for at, counts in feed.blocks())
         scales = log_ratios(blocks, rows, live, k, settings.smoothing, world) ** np.float32(settings.ratio_power)
         idf[slice(None) if kept is None else kept] *= np.where(live, scales, np.float32(1))
     featurizer = NgramFeaturizer(columns, idf)
     feed = feed.through(lambda counts: _compact(featurizer.weigh(counts), places))
     if settings.method == "naive_bayes":
-        by_class = world.sum(_class_totals(feed.counts(), rows, size, k, False))
-        return replace(
-            solved,
-            weights=_naive_bayes(by_class, rows, (idf >= 0) if kept is None else idf[kept] >= 0, settings.smoothing),
-        )
-    loss = HINGE if settings.method != "logistic" else LOGISTIC if k == 1 or rows.multilabel else SOFTMAX
+        return replace(solved, weights=naive_bayes(feed.blocks(), rows, live, k, settings.smoothing, world))
+    loss = probabilistic_loss(rows, k) if settings.method == "logistic" else HINGE
     weights, passes = descend(feed, size, k, loss, settings.c, settings.tolerance, settings.max_passes, job, stage)
     if not np.isfinite(weights).all():
         raise InputError(f"The solver overflowed with model.c={settings.c}. Lower it.")
@@ -137,67 +131,9 @@ def _compact(matrix: Matrix, places: Array | None) -> Matrix:
     return matrix if places is None else matrix._replace(columns=_gathered(places, matrix.columns))
 
 
-def _class_totals(blocks: Iterable[tuple[Array, Matrix]], rows: Rows, size: int, k: int, presence: bool) -> Array:
-    """[features, k + 1] each feature's sum within each class and, last, over all rows."""
-    totals = np.zeros((size, k + 1), np.float32)
-    for at, matrix in blocks:
-        weights = np.ones(len(at), np.float32) if rows.weights is None else rows.weights[at]
-        _add_by_class(*matrix, truth_of(rows.targets[at], k), weights, presence, totals)
-    return totals
-
-
-def _naive_bayes(totals: Array, rows: Rows, live: Array, smoothing: float) -> Array:
-    """Multinomial naive Bayes. One column for two classes, or one for each label, holds the log odds."""
-    k = totals.shape[1] - 1
-    weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-    prior = weights @ rows.targets if rows.multilabel else np.bincount(rows.targets, weights, max(k, 2))[-k:]
-
-    def logs(counts: Array, mass: Array) -> Array:
-        counts = np.maximum(counts, 0) + smoothing
-        return np.vstack(
-            [np.log(counts / counts[live].sum(0, np.float64)) * live[:, None], np.log(mass / weights.sum() + 1e-12)]
-        )
-
-    inside = logs(totals[:, :k], prior)
-    if k == 1 or rows.multilabel:
-        inside -= logs(totals[:, k:] - totals[:, :k], np.maximum(weights.sum() - prior, 0))
-    return inside.astype(np.float32)
-
-
 @kernel
 def _gathered(places: Array, columns: Array) -> Array:
     moved = np.empty_like(columns)
     for i in range(len(columns)):
         moved[i] = places[columns[i]]
     return moved
-
-
-@kernel
-def _add_by_class(
-    values: Array, columns: Array, offsets: Array, truth: Array, weights: Array, presence: bool, totals: Array
-) -> None:
-    k = truth.shape[1]
-    for row in range(len(truth)):
-        x, features = values[offsets[row] : offsets[row + 1]], columns[offsets[row] : offsets[row + 1]]
-        for j in range(k + 1):
-            for i in range(len(x) if j == k or truth[row, j] else 0):
-                if features[i] >= 0:
-                    totals[np.uint64(features[i]), j] += weights[row] if presence else weights[row] * x[i]
-
-
-def log_ratios(
-    blocks: Iterable[tuple[Array, Matrix]], rows: Rows, live: Array, k: int, smoothing: float, world: World
-) -> Array:
-    """[features] Wang and Manning's log-count ratio of each class against the rest, by its mean size over the classes.
-
-    Counts are first scaled to classes of equal size. Otherwise smoothing alone would favour the smaller side.
-    """
-    totals = world.sum(_class_totals(blocks, rows, len(live), k, True))
-    mass = np.einsum("fk,f->k", totals, live, dtype=np.float64)
-    shares = np.clip(mass[:-1] / max(mass[-1], 1e-9), 1e-6, 1 - 1e-6).astype(np.float32)
-    sizes = np.zeros(len(totals), np.float32)
-    for start in range(0, len(totals), step := max((1 << 16) // len(shares), 1)):  # in pieces that stay in the cache
-        part = totals[start : start + step].T.copy()
-        inside, outside = part[:-1] / shares[:, None], np.maximum(part[-1] - part[:-1], 0) / (1 - shares[:, None])
-        sizes[start : start + step] = np.abs(np.log((inside + 2 * smoothing) / (outside + 2 * smoothing))).mean(0)
-    return sizes

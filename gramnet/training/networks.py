@@ -1,12 +1,7 @@
 """Fitting a network: encoding the rows, running Lightning, and the refit."""
 
-import ctypes
-import logging
-import os
-import platform
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -23,10 +18,12 @@ from gramnet.data.rows import Rows
 from gramnet.data.splits import Splits
 from gramnet.data.thesaurus import Thesaurus
 from gramnet.errors import InputError, TrainingError
+from gramnet.models.layers import WordTable
 from gramnet.models.network import NetworkModel
 from gramnet.models.runtime import choose_device
 from gramnet.training.job import Fitted, Job
 from gramnet.training.learner import Halted, Learner, Lesson
+from gramnet.training.process import contained, reusing_memory
 from gramnet.training.start import start_network
 from gramnet.training.world import World
 
@@ -102,10 +99,9 @@ class _Launched(LightningEnvironment):
 
 
 def run_lesson(network: nn.Module, lesson: Lesson, job: Job, device: torch.device) -> Learner:
-    for module in network.modules():
-        if isinstance(module, nn.Embedding):
-            # On a GPU a dense update costs less than finding the touched rows. Momentum moves every row anyway.
-            module.sparse = device.type == "cpu" and job.training.optimizer != "sgd"
+    if isinstance(table := getattr(network, "table", None), WordTable):
+        # On a GPU a dense update costs less than finding the touched rows. Momentum moves every row anyway.
+        table.tuned.sparse = device.type == "cpu" and job.training.optimizer != "sgd"
     learner, world = Learner(network, lesson, job), job.world
     if learner.finished:
         return learner
@@ -123,42 +119,3 @@ def run_lesson(network: nn.Module, lesson: Lesson, job: Job, device: torch.devic
     with learner.timer.listening(), reusing_memory(), suppress(Halted):
         trainer.fit(learner, _Epochs(learner))
     return learner
-
-
-@contextmanager
-def reusing_memory() -> Iterator[None]:
-    """Have glibc keep freed blocks. Otherwise page faults for large tensors take a third of a step."""
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    trim_threshold, mmap_threshold, mmap_max = -1, -3, -4  # from malloc.h
-    libc.mallopt(mmap_max, 0)
-    libc.mallopt(trim_threshold, -1)
-    try:
-        yield
-    finally:  # its default, and the values at which its own tuning ends up
-        for option, value in ((mmap_max, 65_536), (mmap_threshold, 32 << 20), (trim_threshold, 64 << 20)):
-            libc.mallopt(option, value)
-        libc.malloc_trim(0)
-
-
-@contextmanager
-def contained(device: torch.device) -> Iterator[None]:
-    """Keep Lightning quiet, and leave the generators, the environment and the loggers as they were."""
-    names = ("lightning.pytorch", "lightning.fabric", "lightning.pytorch.utilities.rank_zero")
-    levels = {logger: logger.level for logger in map(logging.getLogger, names)}
-    environment = dict(os.environ)
-    gpus = list(range(torch.cuda.device_count())) if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus), warnings.catch_warnings(), torch.enable_grad():
-        warnings.filterwarnings("ignore", module=r"lightning\.")
-        for logger in levels:
-            logger.setLevel(logging.ERROR)
-        try:
-            yield
-        finally:
-            for logger, level in levels.items():
-                logger.setLevel(level)
-            for name in os.environ.keys() - environment.keys():
-                del os.environ[name]
-            os.environ.update(environment)

@@ -12,35 +12,19 @@ from typing import Any
 from gramnet.classifier import Classifier, load
 from gramnet.config import Config, ConfigLike, Data, load_config
 from gramnet.config.loading import Overrides
-from gramnet.config.models import Blend, Network, leaves, resolve_model
 from gramnet.data.hub import BENCHMARKS
-from gramnet.data.rows import read_corpus
-from gramnet.data.sources import open_source
-from gramnet.data.splits import Splits, split_corpus
-from gramnet.data.stored import StoredTest, TestRows
+from gramnet.data.stored import SUPERSEDED, StoredTest, TestRows
 from gramnet.errors import InputError
 from gramnet.evaluation.evaluate import Assessment, evaluate
 from gramnet.evaluation.metrics import Evaluation
 from gramnet.folder import write_text
 from gramnet.training.board import Board
 from gramnet.training.fit import fit_classifier
-from gramnet.training.job import Job, LoggedProgress, Progress
 from gramnet.training.launch import launch
+from gramnet.training.plan import Plan, prepare
+from gramnet.training.progress import LoggedProgress, Progress
 from gramnet.training.run_folder import RunFolder, default_folder
 from gramnet.training.world import World, joined, launched_world
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A run that is ready to start."""
-
-    config: Config
-    splits: Splits
-    start: Classifier | None = None
-
-    def job(self, progress: Progress, **more: Any) -> Job:
-        start = {"start": self.start.model, "start_labels": tuple(self.start.labels)} if self.start else {}
-        return Job(self.config.training, progress, cache=self.config.data.cache, **start, **more)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -110,43 +94,19 @@ def run(
             folder.lock.release()
 
 
-def prepare(config: Config, progress: Progress) -> Plan:
-    """Read and split the data, and settle every `auto` that depends on it."""
-    start = _starting_point(config)
-    if start:
-        config = config.model_copy(update={"model": start.model.settings})
-    source = open_source(config.data, progress.note)
-    data = source.data
-    if isinstance(data.source, str) and os.path.exists(data.source):
-        data = data.model_copy(update={"source": os.path.abspath(data.source)})
-    config = config.model_copy(update={"data": data})
-    splits = split_corpus(read_corpus(source, progress.note), config, progress.note, start.labels if start else ())
-    if start and start.multilabel != splits.rows.multilabel:
-        raise InputError("training.init_from: one of the model and the new rows is multi-label, and the other is not.")
-    return resolved(Plan(config, splits, start))
-
-
-def resolved(plan: Plan) -> Plan:
-    """In a blend of several networks, or of members that differ on a refit, `auto` stays for each to settle."""
-    config = plan.config.model_copy(update={"model": resolve_model(plan.config.model, len(plan.splits.train))})
-    members = leaves(config.model)
-    networks = [member for member in members if isinstance(member, Network)]
-    if len(networks) > 1:
-        return replace(plan, config=config)
-    training = config.training.resolved((networks or members)[0], len(plan.splits.train))
-    if len(members) > 1 and networks and not networks[0].auto["refit"]:
-        training = training.model_copy(update={"refit": config.training.refit})
-    return replace(plan, config=config.model_copy(update={"training": training}))
-
-
 def execute(plan: Plan, path: Path, progress: Progress, world: World) -> Outcome:
     """Fit, save, and then score the saved folder, so that `evaluate` is bound to give the same figures."""
-    started, splits = time.perf_counter(), plan.splits
+    folder, splits = RunFolder(path), plan.splits
+    started = time.perf_counter() - folder.seconds_spent()
     with closing(Board(path if world.writes else None)) as board:
         board.hyperparameters(plan.config.model_dump(mode="json"))
-        job = plan.job(progress, board=board, world=world, checkpoints=RunFolder(path).checkpoints)
-        fitted, probabilities = fit_classifier(plan.config, splits, job)
-        seconds = time.perf_counter() - started
+        job = plan.job(progress, board=board, world=world, checkpoints=folder.checkpoints)
+        try:
+            fitted, probabilities = fit_classifier(plan.config, splits, job)
+        finally:
+            seconds = time.perf_counter() - started
+            if world.writes:
+                folder.spend(seconds)
         validation = Assessment(fitted)
         right = validation.add(splits.validation, probabilities) if len(probabilities) else None
 
@@ -155,6 +115,7 @@ def execute(plan: Plan, path: Path, progress: Progress, world: World) -> Outcome
             StoredTest(path).write(
                 TestRows(splits.whole("test"), splits.all_labels, _whole_benchmark(plan)), splits.seen_keys()
             )
+            (path / SUPERSEDED).unlink(missing_ok=True)
             saved.append(load(path, plan.config.training.device))
             test = evaluate(saved[0]) if len(splits.members["test"]) else None
             if test:
@@ -192,30 +153,3 @@ def _whole_benchmark(plan: Plan) -> str | None:
     benchmark = BENCHMARKS.get(source) if isinstance(source, str) else None
     rows = sum(len(members) for name, members in plan.splits.members.items() if name != "test")
     return source if benchmark and rows == benchmark.train_rows and not plan.config.data.folds else None
-
-
-def _starting_point(config: Config) -> Classifier | None:
-    if not config.training.init_from:
-        return None
-    start = load(config.training.init_from, "cpu")
-    saved, asked = start.model.settings, config.model
-    if not isinstance(saved, Network):
-        raise InputError(
-            f"training.init_from continues a single network, and {config.training.init_from} is a {saved.name}. "
-            "Train on the old and new rows together."
-        )
-    if asked == Blend():  # no model was named
-        return start
-    defaults = type(asked)()
-    differing = [
-        key
-        for key, value in asked
-        if value != getattr(saved, key, None) and (key == "name" or value != getattr(defaults, key))
-    ]
-    if differing:
-        key = "name" if "name" in differing else differing[0]
-        raise InputError(
-            f"training.init_from keeps the saved model's settings, and its model.{key} is {getattr(saved, key)}, "
-            f"not {getattr(asked, key)}. Leave that key out."
-        )
-    return start

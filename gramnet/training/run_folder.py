@@ -5,12 +5,14 @@ import json
 import re
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from gramnet.config import Config, dump_config
+from gramnet.data.stored import SUPERSEDED
 from gramnet.errors import InputError
 from gramnet.folder import MANIFEST, write_text
 
@@ -69,9 +71,9 @@ class RunFolder:
 
     def begin(self, config: Config, fingerprint: dict[str, str], resume: bool) -> str | None:
         """Record what this run is, or check that it is the run that was here. May return a note for the user."""
-        now, note = dict(_flat(config.model_dump(mode="json"))), None
+        now, note, seconds = dict(_flat(config.model_dump(mode="json"))), None, 0.0
         if resume and self.identity.exists():
-            before = json.loads(self.identity.read_bytes())
+            before, seconds = json.loads(self.identity.read_bytes()), self.seconds_spent()
             changed = [
                 key
                 for key in before["settings"] | now
@@ -92,7 +94,9 @@ class RunFolder:
                 )
             if changed and config.training.schedule == "linear":
                 note = "training.epochs changed, and with it the whole linear schedule, so the networks start again."
-            for path in self.checkpoints.glob("*.pt" if note else "*refit.pt") if changed else ():
+            # A refit lasts as many epochs as the first fit chose, which both of these settings bear on.
+            stale = changed or before["settings"].get("training.patience") != config.training.patience
+            for path in self.checkpoints.glob("*.pt" if note else "*refit.pt") if stale else ():
                 path.unlink()
         elif resume and (self.path / "metrics.json").exists():
             raise InputError(f"{self.path} is finished, and has no checkpoint. Pass --overwrite to train it again.")
@@ -100,9 +104,19 @@ class RunFolder:
             # An old model and its scores stay until the new ones replace them.
             self._clear(keep=("config.yaml", "model", "test", "metrics.json"))
         self.checkpoints.mkdir(exist_ok=True)
-        write_text(self.identity, json.dumps({"settings": now, "data": fingerprint}))
+        write_text(self.identity, json.dumps({"settings": now, "data": fingerprint, "seconds": seconds}))
+        if (self.path / "model" / MANIFEST).exists():
+            (self.path / SUPERSEDED).touch()
         write_text(self.config, dump_config(config))
         return note
+
+    def seconds_spent(self) -> float:
+        """On training, before this resume. An attempt that was killed outright could not record its own."""
+        return json.loads(self.identity.read_bytes()).get("seconds", 0.0)
+
+    def spend(self, seconds: float) -> None:
+        with suppress(OSError):  # a full disk has an error of its own to report
+            write_text(self.identity, json.dumps(json.loads(self.identity.read_bytes()) | {"seconds": seconds}))
 
     def abandon(self) -> None:
         """After bad input, and before any work was done: leave nothing in the way of the corrected command."""

@@ -1,4 +1,4 @@
-"""One update of a network's weights. On CUDA the whole update is replayed as a graph."""
+"""One update of a network's weights. On a single GPU the whole update is replayed as a graph."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

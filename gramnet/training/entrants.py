@@ -1,0 +1,30 @@
+"""The models and configs that `compare` and `benchmark` are given by name."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from gramnet.config import Config, load_config
+from gramnet.config.loading import read_yaml
+from gramnet.config.models import MODELS
+from gramnet.errors import InputError
+
+
+def named_configs(names: Sequence[str], overrides: Sequence[str], data: str | None) -> Iterator[tuple[str, Config]]:
+    """Each name is a model, a config file, or a table whose `rows` each hold a config file and overrides."""
+    for name in names:
+        if name in MODELS or not re.search(r"[./]", name):
+            yield name, load_config(None, overrides, data=data, model=name)
+        elif not isinstance(rows := read_yaml(Path(name)).get("rows"), dict):
+            yield Path(name).stem, load_config(name, overrides, data=data)
+        else:
+            for row, words in rows.items():
+                if not (isinstance(words, list) and words and all(isinstance(word, str) for word in words)):
+                    raise InputError(
+                        f"In {name}: the row '{row}' should be a list: a config file, then key=value overrides."
+                    )
+                yield row, load_config(Path(name).parent / words[0], [*words[1:], *overrides], data=data)
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[^\w-]+", "_", name).strip("_") or "run"
