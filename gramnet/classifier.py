@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from gramnet import limits
 from gramnet.config import Config
 from gramnet.config.sections import Layout
-from gramnet.data.columns import user_texts
+from gramnet.data.columns import user_blocks
 from gramnet.data.kernels import Array
 from gramnet.data.texts import Texts
 from gramnet.errors import InputError
@@ -20,6 +20,7 @@ from gramnet.folder import MANIFEST, pack, read_folder, write_folder
 from gramnet.models import Model, State, restore_model, shaped
 
 BLOCK_BYTES = 4 << 20  # texts are scored this much at a time, which bounds the memory for their tokens
+BLOCK_ROWS = 16_384
 Prediction = str | list[str] | None
 
 
@@ -47,7 +48,8 @@ class Classifier:
 
     def predict_proba(self, texts: Iterable[str], users: Iterable[Any] | None = None) -> Array:
         """[texts, labels] probabilities, in the order of `labels`."""
-        return self.probabilities(user_texts(texts, users, self.layout.escaped_newlines))
+        blocks = user_blocks(texts, users, self.layout.escaped_newlines, BLOCK_ROWS)
+        return np.concatenate([self.probabilities(block) for block in blocks])
 
     def probabilities(self, texts: Texts) -> Array:
         return self.calibrated(self.scores(texts))

@@ -35,5 +35,6 @@ def require(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise InputError(
-            f"This needs the '{module}' package. In gramnet's source folder, run: pip install \".[{extra}]\""
+            f"This needs gramnet's '{extra}' extra. "
+            f'Run: pip install "gramnet[{extra}]", or in its source folder: pip install ".[{extra}]"'
         ) from error

@@ -56,6 +56,9 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             texts, labels = as_strings(X), np.asarray(y)
         except ValueError as error:
             raise error if isinstance(error, InputError) else InputError(_MULTILABEL) from None
+        if labels.dtype.kind in "US" and not hasattr(y, "dtype"):  # NumPy would spell a NaN or a number as text
+            given = np.asarray(y, object)
+            labels = labels if all(isinstance(label, str | bytes) for label in given.flat) else given
         labels = labels[:, 0] if labels.ndim == 2 and labels.shape[1] == 1 else labels
         if labels.shape[:1] != (len(texts),):
             raise InputError(

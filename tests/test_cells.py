@@ -68,7 +68,8 @@ def test_every_cell_that_tidying_would_change_is_marked():
     points = [chr(point) for point in range(sys.maxunicode + 1) if unicodedata.category(chr(point))[0] != "C"]
     for shape in ("{}a", "e{}"):
         texts = [shape.format(point) for point in [*points, *map(chr, range(0xA0))]]
-        plain = Cells.of(texts)[~Cells.of(texts).untidy()]
+        cells, untidy = Cells.of(texts).trimmed()
+        plain = cells[~untidy]
         assert len(plain) > 20_000 and all(text == unicodedata.normalize("NFC", text).strip() for text in plain)
 
 

@@ -152,3 +152,15 @@ def test_the_default_model_fits_a_handful_of_texts_that_share_no_word():
 def test_the_estimator_names_what_is_wrong_with_its_labels(labels, message):
     with pytest.raises(gramnet.InputError, match=message):
         gramnet.TextClassifier("linear").fit(["one", "two"], labels)
+
+
+@pytest.mark.parametrize(("odd", "message"), [(np.nan, "Label 0 is missing"), (1, "mix types")])
+def test_labels_in_a_list_are_not_turned_into_text(odd, message):
+    with pytest.raises(gramnet.InputError, match=message):
+        gramnet.TextClassifier("linear").fit(["a", "b", "c"], [odd, "x", "y"])
+
+
+def test_results_are_utf8_whatever_the_locale():
+    Path("rows.csv").write_text("text,label\na,caf\u00e9\nb,tea\n", "utf-8")
+    code = "from gramnet.cli import main; raise SystemExit(main(['inspect', 'rows.csv', '--json']))"
+    assert "caf\u00e9" in json.loads(python(code, PYTHONIOENCODING="ascii"))["labels"]

@@ -107,6 +107,14 @@ def test_zhangs_layout_and_joined_columns():
     assert read([{"a": "x", "b": "y", "c": "z"}], "data.text=[b,a]", "data.label=c") == [("y\nx", "z")]
 
 
+def test_class_names_must_fit_the_numbers():
+    saved("names.txt", "name\nWorld\nSports\n")
+    with pytest.raises(InputError, match="line 3: the label 0 has no name.*1 to 3"):
+        read(saved("zero.csv", "text,label\na,1\nb,0\n"), "data.classes=names.txt")
+    read(saved("one.csv", "text,label\na,1\nb,2\n"), "data.classes=names.txt", notes=(notes := []))
+    assert "No row has 'Sports'" in notes[0]
+
+
 def test_a_folder_for_each_class():
     for number, (text, label) in enumerate(PLAIN):
         saved(f"mail/{label}/{number}.txt", text)

@@ -83,6 +83,15 @@ def test_predict_keeps_types_and_loses_nothing_on_bad_input(trained, cli):
     assert polars.read_parquet("out.parquet").equals(found)
 
 
+@pytest.mark.parametrize("more", ["", '{"text": "a\tb"}\n', '{"prediction": 1}\n'])
+def test_predict_keeps_json_rows_valid(more, trained, cli):
+    given = ' {"text": "late\u2028parcel", "n": {"a": 1.50 } } \n\n{ }\n' + more
+    Path("in.jsonl").write_text(given, "utf-8")
+    rows = list(map(json.loads, cli("predict", trained("linear").run, "in.jsonl").out.splitlines()))
+    assert len(rows) == 2 + bool(more) and all(row["prediction"] in TOPICS for row in rows)
+    assert rows[0]["text"] == "late\u2028parcel" and rows[0]["n"] == {"a": 1.5} and rows[0]["prediction"] == "zebra"
+
+
 def test_early_stopping_keeps_the_best_epoch():
     wrong = [row | {"label": list(TOPICS)[(i + (i % 5 == 0)) % 3]} for i, row in enumerate(make_rows(60, seed=1))]
     folder = gramnet.train(

@@ -1,6 +1,7 @@
 """The command line: parsing and printing, and nothing else. A command's module is imported only when it runs."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -14,6 +15,8 @@ from gramnet.printable import printable
 def main(argv: Sequence[str] | None = None) -> int:
     """Exits with 2 for bad input, 1 for a run or a write that failed, and 130 when stopped."""
     arguments = parse(sys.argv[1:] if argv is None else list(argv))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe may otherwise have an encoding that lacks the user's letters
+        sys.stdout.reconfigure(encoding="utf-8")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         importlib.import_module(f"{__name__}.{arguments.command}").run(arguments)

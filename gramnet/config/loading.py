@@ -87,7 +87,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
         with path.open("rb") as file:
             tree = yaml.load(file, _Loader)
     except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+        hint = " It holds no-break spaces; make them plain ones." if "\u00a0".encode() in path.read_bytes() else ""
+        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}.{hint}") from None
     if not isinstance(tree, dict | None):
         raise InputError(f"{path} has no sections such as 'data:' and 'model:'. If it is data, pass it with --data.")
     return tree or {}
@@ -158,7 +159,9 @@ def _explain(root: type[BaseModel], error: Any) -> str:
     if error["type"] == "extra_forbidden":
         return f"unknown key '{key}'. {_nearest_key(section, path)}"
     if error["type"] == "union_tag_invalid":
-        return f"'{error['ctx']['tag']}' is no model, at {key}.name. {suggest(str(error['ctx']['tag']), MODELS)}"
+        if (name := error["input"]["name"]) is None:
+            return f"{key}.name is empty. Choose from: {listing(MODELS)}."
+        return f"'{name}' is no model, at {key}.name. {suggest(str(name), MODELS)}"
     problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     if error["type"] == "model_type":
         problem = f"it should hold keys, such as {key}.{next(iter(section.model_fields))}"
@@ -170,7 +173,10 @@ def _explain(root: type[BaseModel], error: Any) -> str:
 def _nearest_key(section: type[BaseModel], path: list[str]) -> str:
     name, prefix = path[-1], "".join(f"{part}." for part in path[:-1])
     if section is Blend and (owners := [model for model, kind in MODELS.items() if name in kind.model_fields]):
-        return f"A blend has only members: set {prefix}members.0.{name}, or choose a model such as {owners[0]}."
+        return (
+            f"A blend has only members: set {name} for each, as in {prefix}members.0.{name}, "
+            f"or choose a model such as {owners[0]}."
+        )
     if section in (Config, *MODELS.values()) or prefix:
         for title, field in Config.model_fields.items():
             kinds = get_args(field.annotation) or (field.annotation,)

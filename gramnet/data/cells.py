@@ -58,9 +58,13 @@ class Cells(Sequence[str]):
         """[cells] whether the first byte is in a `byte_set`."""
         return _begin_with(self.utf8.values, self.utf8.starts, self.utf8.ends, members)
 
-    def untidy(self) -> Array:
-        """[cells] False where stripping, mending line ends and NFC are sure to change nothing."""
-        return self.begin_with(SPACE_STARTS) | _untidy(self.utf8.values, self.utf8.starts, self.utf8.ends)
+    def trimmed(self) -> tuple["Cells", Array]:
+        """The cells without the blanks around them, and [cells] False where that is sure to be all that they need.
+
+        The others may end in another kind of space, hold a carriage return, or change under NFC.
+        """
+        starts, ends, untidy = _trim(self.utf8.values, self.utf8.starts, self.utf8.ends, SPACE_STARTS)
+        return Cells(Ragged(self.utf8.values, starts, ends)), untidy
 
     def changed(self, where: Array, change: Callable[[str], str]) -> "Cells":
         """With `change` applied to the marked cells. Only those pass through Python."""
@@ -80,12 +84,17 @@ def _begin_with(data: Array, starts: Array, ends: Array, members: Array) -> Arra
 
 
 @kernel
-def _untidy(data: Array, starts: Array, ends: Array) -> Array:
-    found = np.zeros(len(starts), np.bool_)
+def _trim(data: Array, starts: Array, ends: Array, space_starts: Array) -> tuple[Array, Array, Array]:
+    starts, ends, untidy = starts.copy(), ends.copy(), np.zeros(len(starts), np.bool_)
     for row in range(len(starts)):
+        while starts[row] < ends[row] and (data[starts[row]] == 0x20 or 0x09 <= data[starts[row]] <= 0x0D):
+            starts[row] += 1
+        while starts[row] < ends[row] and (data[ends[row] - 1] == 0x20 or 0x09 <= data[ends[row] - 1] <= 0x0D):
+            ends[row] -= 1
         cell, odd = data[starts[row] : ends[row]], np.uint8(0)
         for i in range(len(cell)):
             # NFC leaves alone all that is below U+0300, and the ideographs from U+4000 to U+9FFF.
             odd |= np.uint8((cell[i] == 0x0D) | ((cell[i] >= 0xCC) & ((cell[i] < 0xE4) | (cell[i] > 0xE9))))
-        found[row] = odd != 0 or (len(cell) > 0 and (cell[-1] <= 0x20 or cell[-1] == 0x85 or cell[-1] == 0xA0))
-    return found
+        if len(cell):
+            untidy[row] = odd != 0 or space_starts[cell[0]] or cell[-1] < 0x20 or cell[-1] == 0x85 or cell[-1] == 0xA0
+    return starts, ends, untidy

@@ -3,8 +3,9 @@
 import ast
 import math
 import re
+import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -39,12 +40,18 @@ def texts_of(table: Table, data: Data) -> Texts:
     return Texts.of(parts[0] if len(parts) == 1 else list(joined), users, data.escaped_newlines, table.place)
 
 
-def user_texts(texts: Any, users: Any, escaped_newlines: bool = False) -> Texts:
-    """Texts from a program, in any kind of sequence, with their users if it has them."""
+def user_blocks(texts: Any, users: Any, escaped_newlines: bool = False, rows: int = sys.maxsize) -> Iterator[Texts]:
+    """Texts from a program, in any kind of sequence, with their users if it has them. There is at least one block."""
     strings, ids = as_strings(texts), None if users is None else hash_ids(as_strings(users))
     if ids is not None and len(ids) != len(strings):
         raise InputError(f"There are {len(strings):,} texts and {len(ids):,} users. Give one user, or None, for each.")
-    return Texts.of(strings, ids, escaped_newlines)
+    for start in range(0, len(strings) or 1, rows):
+        part, place = slice(start, start + rows), lambda row, start=start: f"Text {start + row}"
+        yield Texts.of(strings[part], None if ids is None else ids[part], escaped_newlines, place)
+
+
+def user_texts(texts: Any, users: Any) -> Texts:
+    return next(user_blocks(texts, users))
 
 
 def hash_ids(values: Iterable[Any]) -> Array:
@@ -61,24 +68,29 @@ def labels_of(table: Table, data: Data) -> list[Label]:
     values = table.column(names[0], "data.label")
     if table.format == "fasttext":  # a line with one label says nothing about the others
         values = [value[0] if value and len(value) == 1 else value for value in values]
-    classes = _class_names(data.classes, data.encoding) if data.classes else {}
+    classes = class_names(data.classes, data.encoding) if data.classes else {}
     seen: dict[str, Label] = {}
 
-    def name(value: Any) -> str:
+    def name(row: int, value: Any) -> str:
         text = unicodedata.normalize("NFC", cell_text(value).strip())
+        if data.classes and text.isdecimal() and text not in classes and text not in classes.values():
+            raise InputError(
+                f"{table.place(row)}: the label {text} has no name in {data.classes}, whose lines name the numbers "
+                f"1 to {len(classes)}. Number the labels from 1 and give each a line, or do without that file."
+            )
         return classes.get(text, text)
 
     def parse(row: int, value: Any) -> Label:
         if isinstance(value, dict | bytes):
             raise InputError(f"{table.place(row)}: the label is {listing([value])}. Give a name or a list of names.")
         if isinstance(value, list | tuple | set | np.ndarray):
-            return tuple(dict.fromkeys(filter(None, map(name, value))))
+            return tuple(dict.fromkeys(filter(None, (name(row, each) for each in value))))
         if isinstance(value, str) and _WRITTEN_LIST.fullmatch(value):  # as gramnet and pandas write a list into a cell
             with suppress(ValueError, SyntaxError):
                 return parse(row, ast.literal_eval(value.strip()))
         if data.label_separator:
             return parse(row, cell_text(value).split(data.label_separator))
-        return name(value) or None
+        return name(row, value) or None
 
     return [
         (seen.get(value) or seen.setdefault(value, parse(row, value))) if type(value) is str else parse(row, value)
@@ -132,7 +144,7 @@ def _flags(table: Table, name: str) -> list[bool]:
         ) from None
 
 
-def _class_names(path: str, encoding: str) -> dict[str, str]:
+def class_names(path: str, encoding: str) -> dict[str, str]:
     """Class numbers, from 1, to the names on the file's lines."""
     if not Path(path).is_file():
         raise InputError(f"{path}: no such file. data.classes is a text file with one class name on each line.")

@@ -19,7 +19,8 @@ from gramnet.errors import InputError, listing, require, suggest
 SUFFIXES = {"csv": "csv", "tsv": "tsv", "tab": "tsv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl"}
 SUFFIXES |= {"parquet": "parquet", "pq": "parquet", "xlsx": "xlsx", "xls": "xlsx", "xlsm": "xlsx", "ods": "xlsx"}
 _FASTTEXT_LABEL = re.compile(r"(?:^|\s)__label__(\S*)")
-_JSON = json.JSONDecoder(parse_float=Decimal, strict=False)  # a Decimal keeps the label 1.0 as typed
+# A Decimal keeps the label 1.0 as typed. People also type a bare tab in a string, which strict JSON forbids.
+_STRICT_JSON, _JSON = (json.JSONDecoder(parse_float=Decimal, strict=strict) for strict in (True, False))
 
 
 def format_of(path: Path) -> str | None:
@@ -82,16 +83,9 @@ def _guess_format(file: TextFile, data: Data, labelled: bool) -> str:
 
 def _blocks(file: TextFile) -> Iterator[tuple[list[int], list[str]]]:
     """The lines that are not blank, with their numbers."""
-    numbers, lines, size = [], [], 0
-    for number, line in enumerate(file.lines(), 1):
-        if not line.isspace():
-            numbers.append(number)
-            lines.append(line)
-            if (size := size + len(line)) > TABLE_BYTES or len(lines) == TABLE_ROWS:
-                yield numbers, lines
-                numbers, lines, size = [], [], 0
-    if lines:
-        yield numbers, lines
+    for block in split_records(file.blocks(), "", "", str(file)):
+        if (filled := ~block.blank()).any():
+            yield block.lines[filled].tolist(), list(block.cells[filled].trimmed()[0])
 
 
 def _read_lines(file: TextFile) -> Iterator[Table]:
@@ -110,15 +104,16 @@ def _read_jsonl(file: TextFile) -> Iterator[Table]:
     header: dict[str, None] = {}  # every key so far, since a row may leave some out
     for numbers, lines in _blocks(file):
         try:  # one call for a block is several times faster than one a line
-            rows = _JSON.decode(f"[{','.join(lines)}]")
+            rows = _STRICT_JSON.decode("[" + ",\n".join(lines) + "]")
         except (ValueError, RecursionError):
             rows = []
-        if len(rows) != len(lines) or set(map(type, rows)) != {dict}:
+        if not (valid := len(rows) == len(lines) and set(map(type, rows)) == {dict}):
             rows = [_json_object(line, f"{file}, line {number:,}") for number, line in zip(numbers, lines, strict=True)]
         for keys in dict.fromkeys(map(tuple, rows)):
             header |= dict.fromkeys(keys)
         columns = [[row.get(key) for row in rows] for key in header]
-        yield Table(str(file), list(header), list(columns), numbers, format="jsonl")
+        objects = (lines, len(header)) if valid else None
+        yield Table(str(file), list(header), list(columns), numbers, format="jsonl", objects=objects)
 
 
 def _json_object(line: str, place: str) -> dict[str, Any]:

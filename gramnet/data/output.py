@@ -11,7 +11,8 @@ import numpy as np
 
 from gramnet.data.cells import Cells, byte_set
 from gramnet.data.kernels import Array, behind, kernel, offsets_of
-from gramnet.data.table import Table, cell_text, kinds_in
+from gramnet.data.ragged import Ragged
+from gramnet.data.table import Shares, Table, cell_text, kinds_in
 from gramnet.errors import InputError
 from gramnet.printable import printable
 
@@ -44,10 +45,13 @@ def _json_lines(table: Table) -> bytes:
     nested = json.JSONEncoder(ensure_ascii=False, default=_json_value).encode
     # One call for a column is several times faster than one a row. JSON never has a bare line break in a value.
     by_lines = json.JSONEncoder(ensure_ascii=False, separators=("\n", ""), default=_json_value).encode
-    parts: list[Iterable[str]] = []
-    for name, column in zip(_distinct(table.header), table.columns, strict=True):
+    objects, done = table.objects or ((), 0)
+    # Rows that came as JSON stay as they were written, and gain the new columns.
+    opened = (line[:-1] + ("" if line[-2] in "{ \t" and not line[1:-1].strip() else ", ") for line in objects)
+    parts: list[Iterable[str]] = [opened if done else repeat("{")]
+    for name, column in zip(_distinct(table.header)[done:], table.columns[done:], strict=True):
         plain = len(column) and kinds_in(column) <= {str, int, float, bool, Decimal, type(None)}
-        parts.append(repeat(f"{', ' if parts else '{'}{nested(name)}: "))
+        parts.append(repeat(f"{', ' if len(parts) > 1 else ''}{nested(name)}: "))
         parts.append(by_lines(list(column))[1:-1].split("\n") if plain else map(nested, column))
     lines = "".join(chain.from_iterable(zip(*parts, repeat("}\n", len(table)), strict=False)))
     for separator in "\x85\u2028\u2029":  # some readers take these for the end of a line
@@ -72,7 +76,16 @@ def _delimited(columns: Sequence[Sequence[Any]], separator: str) -> Array:
     return out
 
 
+def _decimals(shares: Array) -> Cells:
+    """Numbers from 0 to 1 with six places, without a Python string for each."""
+    digits = np.rint(shares * 1e6).astype(np.int32)[:, None] // 10 ** np.arange(6, -1, -1, dtype=np.int32) % 10
+    text = np.insert(digits.astype(np.uint8) + ord("0"), 1, ord("."), 1)
+    return Cells(Ragged.of(text.reshape(-1), np.arange(len(shares) + 1) * text.shape[1]))
+
+
 def _harmless(column: Sequence[Any]) -> Cells:
+    if isinstance(column, Shares):
+        return _decimals(np.array(column))
     cells = Cells.of(column if kinds_in(column) == {str} else map(_flat, column))
     return cells.changed(
         cells.begin_with(_FORMULA_STARTS),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gramnet.data.columns import hash_ids, labels_of, texts_of, times_of, weights_of
+from gramnet.data.columns import class_names, hash_ids, labels_of, texts_of, times_of, weights_of
 from gramnet.data.hashing import copy_keys
 from gramnet.data.kernels import Array, ahead
 from gramnet.data.labels import LabelIndex, indicators
@@ -13,7 +13,7 @@ from gramnet.data.ragged import Spool
 from gramnet.data.sources import Source
 from gramnet.data.table import Note
 from gramnet.data.texts import Texts
-from gramnet.errors import InputError
+from gramnet.errors import InputError, listing
 
 SPLITS = ("train", "validation", "test", "holdout")
 
@@ -98,6 +98,10 @@ def read_corpus(source: Source, note: Note) -> Corpus:
         note(
             f"{blank:,} labelled rows of {source.name} have no text in '{data.text[0]}'. They are kept as blank texts."
         )
+    if data.classes and (
+        spare := [n for n in class_names(data.classes, data.encoding).values() if n not in index.numbers]
+    ):
+        note(f"No row has {listing(spare)} of {data.classes}. Check that its first line names the label 1.")
     targets = indicators(numbers, counts[labelled], len(index.names)) if index.multilabel else numbers
     rows = Rows(texts, targets, whole.pop("weights", None))
     return Corpus(source.name, rows, index.names, unlabelled=unlabelled, **whole)

@@ -12,6 +12,10 @@ Note = Callable[[str], None]  # tells the user something that is not an error
 TABLE_ROWS, TABLE_BYTES = 16_384, 4 << 20  # readers yield tables of about this size
 
 
+class Shares(list[float]):
+    """A column of numbers from 0 to 1, rounded to six places."""
+
+
 @dataclass(frozen=True)
 class Table:
     origin: str
@@ -21,6 +25,9 @@ class Table:
     unit: str = "line"
     format: str = ""
     types: dict[str, Any] = field(default_factory=dict)  # the Arrow types of columns that had them
+    objects: tuple[Sequence[str], int] | None = (
+        None  # of JSON lines: each row as written, and the columns that it holds
+    )
 
     def __len__(self) -> int:
         return len(self.positions)

@@ -36,7 +36,7 @@ class Texts:
     ) -> "Texts":
         """The texts, each as `tidy` leaves it, whether they come from a file or from a program."""
         try:
-            cells = Cells.of(texts)
+            cells, untidy = Cells.of(texts).trimmed()
         except TypeError:
             row = next(i for i, text in enumerate(texts) if not isinstance(text, str))
             raise InputError(
@@ -48,7 +48,7 @@ class Texts:
                 f"{place(int(lengths.argmax()))}: the text has {lengths.max():,} bytes, "
                 f"and the limit is {limits.TEXT_BYTES:,}. Split or shorten it."
             )
-        return cls(cells.changed(cells.untidy() | escaped_newlines, lambda t: tidy(t, escaped_newlines)).utf8, users)
+        return cls(cells.changed(untidy | escaped_newlines, lambda t: tidy(t, escaped_newlines)).utf8, users)
 
     def __len__(self) -> int:
         return len(self.utf8)

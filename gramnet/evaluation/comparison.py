@@ -37,7 +37,11 @@ class Comparison:
         rows = f"{self.validation_examples:,} validation rows"
         if self.best == self.recommended:
             return f"Use {self.best}: it is the best on the {rows}, and no faster model comes measurably close."
-        return f"Use {self.recommended}: the fastest that is not measurably worse than {self.best} on the {rows}."
+        worst = -100 * next(e.validation_interval[0] for e in self.models if e.model == self.recommended)
+        return (
+            f"Use {self.recommended}: the fastest that is not measurably worse than {self.best} on the {rows}. "
+            f"It could be up to {worst:.1f} points worse."
+        )
 
     def table(self) -> tuple[list[str], list[list[str]]]:
         def against(entry: Entry, interval: tuple[float, float]) -> str:
@@ -52,7 +56,7 @@ class Comparison:
                 against(e, e.difference_interval),
                 against(e, e.validation_interval),
             ]
-            + [f"{e.training_seconds:.1f} s", f"{e.texts_per_second:,.0f}", f"{e.size_bytes / 1e6:.1f} MB"]
+            + [f"{e.training_seconds:.1f} s", f"{e.texts_per_second:,.0f}", f"{e.size_bytes / 1e6:.2f} MB"]
             for e in self.models
         ]
 

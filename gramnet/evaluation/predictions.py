@@ -8,7 +8,7 @@ from gramnet.classifier import Classifier
 from gramnet.config import Data, load_config
 from gramnet.data.columns import texts_of
 from gramnet.data.kernels import ahead
-from gramnet.data.table import Note, Table
+from gramnet.data.table import Note, Shares, Table
 from gramnet.errors import InputError
 
 ADDED = ("prediction", "confidence")
@@ -33,6 +33,7 @@ def with_predictions(classifier: Classifier, tables: Iterable[Table], data: Data
                     kept += "_input"
                 note(f"{table.origin} already has a column '{name}'. It is kept as '{kept}'.")
                 header[header.index(name)] = kept
-        columns = [*table.columns, classifier.name(chosen, confidence), confidence.round(6).tolist()]
+        columns = [*table.columns, classifier.name(chosen, confidence), Shares(confidence.round(6).tolist())]
         types = {name: kind for name, kind in table.types.items() if name not in ADDED}
-        yield replace(table, header=[*header, *ADDED], columns=columns, types=types)
+        objects = table.objects if header == table.header else None
+        yield replace(table, header=[*header, *ADDED], columns=columns, types=types, objects=objects)

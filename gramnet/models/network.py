@@ -9,7 +9,7 @@ import numpy as np
 from gramnet.config.models import WordCnn
 from gramnet.data.batches import padded_width, scoring_batches
 from gramnet.data.cache import encode_all
-from gramnet.data.encoders import Encoder, encode, load_encoder
+from gramnet.data.encoders import Encoder, load_encoder
 from gramnet.data.kernels import Array
 from gramnet.data.ragged import Ragged
 from gramnet.data.texts import Texts
@@ -52,9 +52,9 @@ class NetworkModel:
         return self.restore, (self.settings, self.state(), self.classes, self.device)
 
     def scores(self, texts: Texts) -> Array:
-        if kernel := self.kernel:
-            return np.concatenate(list(texts.map(lambda chunk: kernel.scores(encode(self.encoder, chunk)))))
         ids = encode_all(self.encoder, self.settings, texts)
+        if self.kernel:
+            return self.kernel.scores(ids)
         return score_in_batches(self.forward, ids, self.encoder.limit, self.classes, self.cells)
 
     def state(self) -> State:

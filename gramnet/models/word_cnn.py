@@ -11,7 +11,8 @@ from gramnet.config.models import WordCnn
 from gramnet.data.kernels import Array
 from gramnet.models.lanes import LANES
 from gramnet.models.layers import Mlp, WordTable
-from gramnet.models.word_cnn_kernel import best_windows, grouped, tap_bounds, winning_pairs
+from gramnet.models.word_cnn_kernel import tap_bounds
+from gramnet.models.word_cnn_training import best_windows, grouped, winning_pairs
 
 
 class Network(nn.Module):
@@ -65,7 +66,7 @@ class _BestWindows(torch.autograd.Function):
         starts = np.arange(len(places)) * places.shape[1]
         layout = places.numpy().reshape(-1).astype(np.int32), starts, starts + lengths.numpy(), np.array(bounds)
         table = projected.view(torch.uint16) if projected.dtype == torch.bfloat16 else projected
-        pooled, winners = best_windows(table.numpy(), *layout, True)
+        pooled, winners = best_windows(table.numpy(), *layout)
         ctx.save_for_backward(vectors, taps)
         ctx.layout, ctx.winners = layout, winners
         return torch.from_numpy(pooled[:, : bounds[1]].copy())
