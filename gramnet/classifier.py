@@ -71,7 +71,8 @@ class Classifier:
     def decide(self, probabilities: Array) -> tuple[Array, Array]:
         """The choices, as class numbers or [texts, labels] booleans, and [texts] the probability that each is right."""
         if self.thresholds is None:
-            return probabilities.argmax(1), probabilities.max(1)
+            chosen = probabilities.argmax(1)
+            return chosen, probabilities[np.arange(len(chosen)), chosen]
         chosen = probabilities >= self.thresholds
         return chosen, np.where(chosen, probabilities, 1 - probabilities).prod(1)
 

@@ -52,7 +52,7 @@ class Cells(Sequence[str]):
 
     def __iter__(self) -> Iterator[str]:
         data = self.utf8.flat().tobytes()
-        return iter([data[start:end].decode() for start, end in pairwise(offsets_of(self.utf8.lengths).tolist())])
+        yield from [data[start:end].decode() for start, end in pairwise(offsets_of(self.utf8.lengths).tolist())]
 
     def begin_with(self, members: Array) -> Array:
         """[cells] whether the first byte is in a `byte_set`."""
