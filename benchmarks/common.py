@@ -4,6 +4,8 @@ import argparse
 import gzip
 import json
 import multiprocessing
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -15,6 +17,7 @@ from gramnet.training.plan import Plan, prepare
 from gramnet.training.progress import Progress
 
 CONFIGS = Path(__file__).parent.parent / "configs"
+GRAMNET = [sys.executable, "-m", "gramnet"]
 
 
 def arguments(description: str | None, sets: str = "") -> argparse.ArgumentParser:
@@ -45,6 +48,20 @@ def best_seconds(action: Callable[[], object], repeats: int = 3) -> float:
         action()
         times.append(time.perf_counter() - started)
     return min(times)
+
+
+def measured(*words: object) -> tuple[float, float]:
+    """The seconds and the peak resident gigabytes of a whole command."""
+    # A child's peak begins at its parent's, so a small process stands between.
+    runner = (
+        "import resource, subprocess, sys, time; started = time.perf_counter(); "
+        "subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True); "
+        "print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9)"
+    )
+    done = subprocess.run([sys.executable, "-c", runner, *map(str, words)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    seconds, memory = map(float, done.stdout.split())
+    return seconds, memory
 
 
 def in_own_process(function: Callable[..., Any], *values: Any) -> Any:

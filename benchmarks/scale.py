@@ -1,4 +1,4 @@
-"""Memory and time on large files, beside Vowpal Wabbit, and runs that are killed at random moments.
+"""Memory and time on large files, beside Vowpal Wabbit.
 
 A large file joins two real AG News texts of one class, and adds a new word now and then,
 so that its vocabulary keeps growing. It is sorted by label.
@@ -6,29 +6,31 @@ so that its vocabulary keeps growing. It is sorted by label.
 
 import csv
 import json
-import os
 import random
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from unittest.mock import patch
 
+import pyarrow.csv
+import pyarrow.parquet
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from benchmarks.common import accuracy, arguments, print_header, print_row, read
+import gramnet
+from benchmarks.common import GRAMNET, accuracy, arguments, best_seconds, measured, print_header, print_row, read
 from benchmarks.peers import spaced
-from gramnet import TextClassifier
 from gramnet.training import descent, linear
 
-GRAMNET = [sys.executable, "-m", "gramnet"]
 HASHED = ["--model", "linear", "model.hash_bits=22"]
+TRAINING = "command", "rows", "seconds", "peak GB", "accuracy", "the network's texts/s"
 
 
 def large_source(data: Path, folder: Path, rows: int) -> Path:
     """About 490 bytes to a row, as in Amazon Polarity, with the real test split."""
+    folder = folder / str(rows)
+    if folder.exists():
+        return folder
     folder.mkdir()
     texts, labels = read(data / "ag_news_half", "train")
     draw = random.Random(0)
@@ -42,22 +44,14 @@ def large_source(data: Path, folder: Path, rows: int) -> Path:
     return folder
 
 
-def measured(*words: object) -> tuple[float, str]:
-    """The seconds and the peak resident memory of a whole command."""
-    started = time.perf_counter()
-    process = subprocess.Popen(list(map(str, words)), stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, words
-    return time.perf_counter() - started, f"{usage.ru_maxrss * 1024 / 1e9:.2f}"
-
-
-def train(name: str, source: Path, run: Path, *words: object) -> None:
-    seconds, memory = measured(*GRAMNET, "train", "--data", source, "--out", run, *words)
-    metrics = json.loads((run / "metrics.json").read_bytes())
-    events = EventAccumulator(str(run)).Reload()
-    tags = [tag for tag in events.Tags()["scalars"] if tag.endswith("train/texts_per_second")]
-    rate = statistics.median(event.value for event in events.Scalars(tags[0]))
-    print_row([name, f"{sum(metrics['rows'].values()):,}", seconds, memory, f"{metrics['test']['accuracy']:.2%}", rate])
+def train(name: str, source: Path, *words: object) -> None:
+    with tempfile.TemporaryDirectory() as run:
+        seconds, memory = measured(*GRAMNET, "train", "--data", source, "--out", run, *words)
+        score = json.loads(Path(run, "metrics.json").read_bytes())["test"]["accuracy"]
+        events = EventAccumulator(run).Reload()
+        tags = [tag.removesuffix("loss") for tag in events.Tags()["scalars"] if tag.endswith("train/loss")]
+        rate = statistics.median(each.value for each in events.Scalars(f"{tags[0]}texts_per_second")) if tags else ""
+    print_row([name, f"{int(source.name):,}", seconds, f"{memory:.2f}", f"{score:.2%}", rate])
 
 
 def wabbit(source: Path, scratch: Path) -> None:
@@ -71,7 +65,7 @@ def wabbit(source: Path, scratch: Path) -> None:
         return "| " + spaced([text])[0].replace(":", "COLON").replace("|", "BAR")
 
     with (source / "train.csv").open(encoding="utf-8") as file:
-        for count, row in enumerate(csv.DictReader(file), 1):
+        for count, row in enumerate(csv.DictReader(file)):
             shards[count % 64].write(f"{names.index(row['label']) + 1} {line(row['text'])}\n")
     with (scratch / "train.vw").open("w", encoding="utf-8") as file:
         for shard in shards:
@@ -79,12 +73,11 @@ def wabbit(source: Path, scratch: Path) -> None:
             random.Random(0).shuffle(lines := shard.readlines())
             file.writelines(lines)
     options = f"--oaa {len(names)} --ngram 2 -b 24 --quiet -d {scratch}/train.vw -f {scratch}/model.vw"
-    seconds, memory = measured(
-        sys.executable, "-c", f"import vowpalwabbit; vowpalwabbit.Workspace({options!r}).finish()"
-    )
+    code = f"import vowpalwabbit; vowpalwabbit.Workspace({options!r}).finish()"
+    seconds, memory = measured(sys.executable, "-c", code)
     model = Workspace(f"-i {scratch}/model.vw -t --quiet")
     score = accuracy([names[model.predict(line(text)) - 1] for text in texts], labels)
-    print_row(["Vowpal Wabbit, one pass", f"{count:,}", seconds, memory, f"{score:.2%}"])
+    print_row(["Vowpal Wabbit, one pass", f"{int(source.name):,}", seconds, f"{memory:.2f}", f"{score:.2%}", ""])
 
 
 def streamed_against_whole(data: Path) -> None:
@@ -95,91 +88,75 @@ def streamed_against_whole(data: Path) -> None:
         test, scores = read(data / name, "test"), []
         for limit in (linear.IN_MEMORY_HASHED_NGRAMS, 0):
             with patch.object(linear, "IN_MEMORY_HASHED_NGRAMS", limit), patch.object(descent, "BLOCK_NGRAMS", 200_000):
-                scores.append(TextClassifier({"name": "linear", "hash_bits": 22}).fit(texts, labels).score(*test))
+                model = gramnet.TextClassifier({"name": "linear", "hash_bits": 22})
+                scores.append(model.fit(texts, labels).score(*test))
         print_row([name, *(f"{score:.2%}" for score in scores)])
 
 
-def kills(data: Path, scratch: Path, wanted: int) -> None:
-    """Kills the default blend at a random moment after it has loaded torch, resumes it, and compares the models."""
-    command = [
-        *GRAMNET,
-        "train",
-        "--data",
-        data / "trec",
-        "training.checkpoint_seconds=0.1",
-        "training.device=cpu",
-        "--resume",
-        "--out",
-    ]
-    subprocess.run([*command, scratch / "whole"], check=True, capture_output=True)
-    whole, draw, killed, same = (scratch / "whole/model/model.json").read_bytes(), random.Random(0), 0, []
-    while killed < wanted:
-        run = scratch / f"killed{len(same)}"
-        while True:
-            with subprocess.Popen([*command, run], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-                try:
-                    assert process.wait(draw.uniform(2, 6) if killed < wanted else None) == 0
-                    break
-                except subprocess.TimeoutExpired:
-                    process.kill()
-                    killed += 1
-        same.append((run / "model/model.json").read_bytes() == whole)
-    print(f"\n{killed} kills in {len(same)} runs; {sum(same)} ended with exactly the unbroken run's model.")
+def growth(sources: list[Path], run: Path, scratch: Path) -> None:
+    """Each command that reads rows, on a tenth of them and on all."""
+    print_header("command", *(f"{what} for {int(each.name):,}" for what in ("s", "GB") for each in sources), "growth")
+    out = ["--out", scratch / "run", "--overwrite"]
+    commands = {
+        "`predict`": ["predict", run],
+        "`evaluate`": ["evaluate", run, "--data"],
+        "`inspect`": ["inspect"],
+        "`train` linear": ["train", "--model", "linear", *out, "--data"],
+        "`train` hashed linear": ["train", *HASHED, *out, "--data"],
+    }
+    for name, words in commands.items():
+        seconds, memory = zip(*(measured(*GRAMNET, *words, each / "train.csv") for each in sources), strict=True)
+        cells = [*(f"{each:.1f}" for each in seconds), *(f"{each:.2f}" for each in memory)]
+        print_row([name, *cells, f"{seconds[1] / seconds[0]:.1f}x"])
+
+
+def command_against_python(source: Path, runs: dict[str, Path], scratch: Path) -> None:
+    """The whole command, with its start-up, reading and writing, as a share of `predict_proba`'s rate."""
+    table = pyarrow.csv.read_csv(source / "train.csv", parse_options=pyarrow.csv.ParseOptions(newlines_in_values=True))
+    pyarrow.parquet.write_table(table, scratch / "rows.parquet")
+    with (scratch / "rows.jsonl").open("w", encoding="utf-8") as file:
+        file.writelines(json.dumps(row) + "\n" for batch in table.to_batches() for row in batch.to_pylist())
+    files, texts = [source / "train.csv", scratch / "rows.parquet", scratch / "rows.jsonl"], table["text"].to_pylist()
+    print_header("model", "Python, texts/s", "`predict` on CSV", "Parquet", "JSON lines")
+    for name, run in runs.items():
+        classifier = gramnet.load(run)
+        classifier.predict_proba(texts[::20])
+        python = best_seconds(lambda classifier=classifier: classifier.predict_proba(texts), 1)
+        shares = [python / measured(*GRAMNET, "predict", run, file)[0] for file in files]
+        print_row([f"`{name}`", len(texts) / python, *(f"{share:.0%}" for share in shares)])
 
 
 def main() -> None:
     parser = arguments(__doc__)
-    parser.add_argument("cases", nargs="+", choices=("word_cnn", "blend", "hashed", "wabbit", "stream", "kills"))
+    parser.add_argument("cases", nargs="+", choices=("word_cnn", "blend", "hashed", "growth", "predict"))
     parser.add_argument("--rows", type=int, default=3_600_000, help="10,200,000 make 5 GB")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        if "kills" in options.cases:
-            kills(options.data, scratch, 20)
-        if options.cases != ["kills"]:
-            source = large_source(options.data, scratch / "large", options.rows)
-            print(f"\nThe file has {(source / 'train.csv').stat().st_size / 1e9:.2f} GB.")
-            print_header("command", "rows", "seconds", "peak GB", "accuracy", "texts/s (of a blend's network)")
-        if {"word_cnn", "blend"} & set(options.cases):
-            small = large_source(options.data, scratch / "few", 60_000)
-            train(
-                "train `word_cnn`",
-                small,
-                scratch / "few-run",
-                "--model",
-                "word_cnn",
-                "training.epochs=1",
-                "training.refit=false",
-            )
-        for model in ("word_cnn", "blend"):
-            if model in options.cases:
-                train(f"train `{model}`", source, scratch / model, "--model", model)
-        if "hashed" in options.cases:
-            train("train hashed `linear`", source, scratch / "hashed", *HASHED)
-        if "wabbit" in options.cases:
-            wabbit(source, scratch)
-        if "hashed" in options.cases:
-            streamed_against_whole(options.data)
-        if "stream" in options.cases:
-            measured(
-                *GRAMNET,
-                "train",
-                "--data",
-                options.data / "ag_news_half",
-                "--out",
-                scratch / "small",
-                "--model",
-                "linear",
-            )
-            for rows, folder in (
-                (options.rows // 10, large_source(options.data, scratch / "tenth", options.rows // 10)),
-                (options.rows, source),
-            ):
-                file = folder / "train.csv"
-                print_row(["predict", f"{rows:,}", *measured(*GRAMNET, "predict", scratch / "small", file), ""])
-                print_row(
-                    ["evaluate", f"{rows:,}", *measured(*GRAMNET, "evaluate", scratch / "small", "--data", file), ""]
-                )
+        tenth, whole = (large_source(options.data, scratch, options.rows // part) for part in (10, 1))
+        print(f"The file has {(whole / 'train.csv').stat().st_size / 1e9:.2f} GB.")
+
+        def small_run(model: str) -> Path:
+            if not (run := scratch / model).exists():
+                measured(*GRAMNET, "train", "--data", options.data / "ag_news_half", "--model", model, "--out", run)
+            return run
+
+        for case in options.cases:
+            if case == "growth":
+                growth([tenth, whole], small_run("linear"), scratch)
+            elif case == "predict":
+                runs = {model: small_run(model) for model in ("linear", "word_cnn", "blend")}
+                command_against_python(whole, runs, scratch)
+            elif case == "hashed":
+                print_header(*TRAINING)
+                train("hashed `linear`", whole, *HASHED)
+                wabbit(whole, scratch)
+                streamed_against_whole(options.data)
+            else:
+                print_header(*TRAINING)
+                few = [large_source(options.data, scratch, 60_000)] if case == "word_cnn" else []
+                for source in (*few, tenth, whole):
+                    train(f"`{case}`", source, "--model", case)
 
 
 if __name__ == "__main__":

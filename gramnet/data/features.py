@@ -1,5 +1,6 @@
 """N-grams to a weighted sparse matrix, through a vocabulary or through hashing."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -81,13 +82,20 @@ class Columns:
     def names(self, texts: Texts, columns: Array) -> list[str | None]:
         """These columns' n-grams, found again in the texts. A bucket takes the name of its commonest n-gram."""
         wanted = KeyIndex(self.keys()[columns].astype(np.uint64))
-        seen: list[dict[str, int]] = [{} for _ in columns]
-        for found in texts.map(lambda chunk: list(self.extract.names(chunk, wanted, self.mask))):
-            for position, name, count in found:
-                seen[position][name] = seen[position].get(name, 0) + count
-            if not self.settings.hash_bits and all(seen):
+        names = np.full(len(columns), None, object)
+        done = np.arange(len(columns) + 1) == len(columns)  # the last entry stands for every n-gram that is not wanted
+        buckets: dict[int, Counter[str]] = defaultdict(Counter)
+        for found in texts.map(lambda chunk: list(self.extract.names(chunk, wanted, self.mask, done))):
+            for positions, spellings, counts in found:
+                names[positions], done[positions] = spellings, not self.settings.hash_bits
+                if self.settings.hash_bits:
+                    for position, name, count in zip(positions.tolist(), spellings, counts.tolist(), strict=True):
+                        buckets[position][name] += count
+            if done.all():
                 break
-        return [max(names, key=names.__getitem__) if names else None for names in seen]
+        for position, seen in buckets.items():
+            names[position] = seen.most_common(1)[0][0]
+        return names.tolist()
 
 
 @dataclass(frozen=True)

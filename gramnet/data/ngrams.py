@@ -1,7 +1,7 @@
 """Texts to the hashed n-grams that each holds, with their counts."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,8 @@ import numpy as np
 from gramnet.config.models import Ngrams
 from gramnet.data.characters import SHIFT, SPACE, spell
 from gramnet.data.hashing import KeyIndex, absorb, hash_words, join, scramble
-from gramnet.data.kernels import Array, kernel
+from gramnet.data.kernels import Array, kernel, offsets_of
+from gramnet.data.ragged import Ragged
 from gramnet.data.texts import Texts
 from gramnet.data.tokenizer import Tokenizer, Tokens
 
@@ -41,22 +42,21 @@ class NgramExtractor:
             keys, offsets = _side_by_side(keys, offsets, *other)
         return Grams(*_count(keys, offsets, np.uint64(mask)))
 
-    def names(self, chunk: Texts, wanted: KeyIndex, mask: int = 2**64 - 1) -> Iterator[tuple[int, str, int]]:
-        """The position in `wanted`, the spelling and the count of each wanted n-gram that the chunk holds."""
+    def names(self, chunk: Texts, wanted: KeyIndex, mask: int, done: Array) -> Iterator[tuple[Array, list[str], Array]]:
+        """The positions in `wanted`, the spellings and the counts of the chunk's n-grams that are not `done`."""
         for keys, offsets, (units, bounds, orders) in self._streams(chunk):
             found = wanted.find(keys & np.uint64(mask))
-            hits = np.flatnonzero(found >= 0)
+            hits = np.flatnonzero(~done[found])
             _, first, counts = np.unique(keys[hits], return_index=True, return_counts=True)
             hits = hits[first]
-            spans = _locate(hits, offsets, bounds, *orders).tolist()
+            starts, ends = _locate(hits, offsets, bounds, *orders).T.copy()
             if isinstance(units, Tokens):
-                positions = np.array([i for start, end in spans for i in range(start, end)], np.int64)
-                words = iter(self.tokenizer.words(units, positions))
-                spelled = [" ".join(islice(words, end - start)) for start, end in spans]
+                words = self.tokenizer.words(units, Ragged(np.arange(len(units.hashes)), starts, ends).flat())
+                spelled = [" ".join(words[a:b]) for a, b in pairwise(offsets_of(ends - starts).tolist())]
             else:
                 text = spell(units)
-                spelled = [f"[{text[start:end]}]" for start, end in spans]
-            yield from zip(found[hits].tolist(), spelled, counts.tolist(), strict=True)
+                spelled = [f"[{text[a:b]}]" for a, b in zip(starts.tolist(), ends.tolist(), strict=True)]
+            yield found[hits], spelled, counts
 
     def _streams(self, chunk: Texts) -> Iterator[tuple[Array, Array, tuple[Tokens | Array, Array, tuple[int, int]]]]:
         """For words and then characters: every occurrence's key, the rows' offsets, and what they were made from."""

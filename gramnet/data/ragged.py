@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 from gramnet.data.kernels import Array, kernel, offsets_of
 
 IN_MEMORY_BYTES = 128 << 20
+MAPPED_AROUND = 2 << 20  # the most that one page fault maps
 
 
 class _Mapping(mmap.mmap):
@@ -81,7 +82,9 @@ class Ragged:
         """Runs of rows with about `size` values each. Every row counts for a few, so that empty rows add up too."""
         if len(self) < 2:
             return iter([slice(0, len(self))])
-        return (slice(*pair) for pair in pairwise(_cuts(self.starts, self.ends, size)))
+        # Reading one row of a file maps in its neighbours too, so a run of scattered rows has to be shorter.
+        cuts = _cuts(self.starts, self.ends, size, 0 if self.mapping is None else MAPPED_AROUND)
+        return (slice(*pair) for pair in pairwise(cuts))
 
     def release(self) -> None:
         """Hand mapped pages back to the system's file cache, so that resident memory stays flat."""
@@ -110,41 +113,53 @@ def _remapped(mapping: _Mapping, dtype: DTypeLike, starts: Array, ends: Array) -
     return Ragged(np.frombuffer(mapping, dtype), starts, ends, mapping)
 
 
+class Growing:
+    """An array built from pieces. Keeping many small pieces to join later would leave the heap full of holes."""
+
+    def __init__(self, dtype: DTypeLike = np.uint8) -> None:
+        self.dtype, self.buffer = dtype, bytearray()
+
+    def add(self, values: Array) -> None:
+        self.buffer += np.ascontiguousarray(values, self.dtype).data
+
+    def finish(self) -> Array:
+        return np.frombuffer(self.buffer, self.dtype)
+
+
 class Spool:
     """Builds a Ragged from pieces, and moves to an unnamed file in `folder` once it is large."""
 
     def __init__(self, dtype: DTypeLike, folder: str | Path | None = None) -> None:
-        self.dtype, self.folder = dtype, folder
-        self.buffer = bytearray()
-        self.lengths = [np.zeros(0, np.int32)]
+        self.values, self.lengths, self.folder = Growing(dtype), Growing(np.int32), folder
         self.file: IO[bytes] | None = None
 
     def add(self, values: Array, lengths: Array) -> None:
-        self.lengths.append(lengths.astype(np.int32))
-        self.buffer += values.astype(self.dtype, copy=False).data
-        if self.file is None and len(self.buffer) > IN_MEMORY_BYTES:
+        self.lengths.add(lengths)
+        self.values.add(values)
+        if self.file is None and len(self.values.buffer) > IN_MEMORY_BYTES:
             if self.folder:
                 Path(self.folder).mkdir(parents=True, exist_ok=True)
             self.file = tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115 (closed by finish)
         if self.file:
-            self.file.write(self.buffer)
-            self.buffer = bytearray()
+            self.file.write(self.values.buffer)
+            self.values.buffer.clear()
 
     def finish(self) -> Ragged:
-        offsets = offsets_of(np.concatenate(self.lengths))
+        offsets = offsets_of(self.lengths.finish())
         if self.file is None:
-            return Ragged.of(np.frombuffer(self.buffer, self.dtype), offsets)
+            return Ragged.of(self.values.finish(), offsets)
         with self.file as file:
             file.flush()
-            return Ragged.mapped(file, self.dtype, offsets)
+            return Ragged.mapped(file, self.values.dtype, offsets)
 
 
 @kernel
-def _cuts(starts: Array, ends: Array, size: int) -> list[int]:
+def _cuts(starts: Array, ends: Array, size: int, longest_gap: int) -> list[int]:
     """0, each row that takes the running total past a multiple of `size`, and the number of rows."""
     cuts, total = [0], 0
     for row in range(len(starts)):
         total += ends[row] - starts[row] + 16
+        total += min(abs(starts[row] - ends[row - 1]), longest_gap) // 256 if row else 0
         if total > size:
             total = (total - 1) % size + 1
             if row:

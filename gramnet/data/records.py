@@ -79,7 +79,7 @@ def split_records(blocks: Iterable[bytes], separator: str, quote: str, origin: s
             data = np.frombuffer(rest, np.uint8)[done:end]
             text, bounds, firsts, lines, used, problem = _split(data, between, around, padded, TABLE_ROWS)
             lines, done = lines + line, done + used
-            if len(long := np.flatnonzero(np.diff(bounds) > limits.TEXT_BYTES)):
+            if separator and len(long := np.flatnonzero(np.diff(bounds) > limits.TEXT_BYTES)):
                 raise InputError(
                     f"{origin}, line {lines[np.searchsorted(firsts, long[0], 'right') - 1]:,}: a cell runs past "
                     f"the limit of {limits.TEXT_BYTES:,} bytes. Shorten it, or close its quote."

@@ -1,6 +1,5 @@
 """All of a source's labelled rows, as arrays."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +8,7 @@ from gramnet.data.columns import class_names, hash_ids, labels_of, texts_of, tim
 from gramnet.data.hashing import copy_keys
 from gramnet.data.kernels import Array, ahead
 from gramnet.data.labels import LabelIndex, indicators
-from gramnet.data.ragged import Spool
+from gramnet.data.ragged import Growing, Spool
 from gramnet.data.sources import Source
 from gramnet.data.table import Note
 from gramnet.data.texts import Texts
@@ -65,7 +64,7 @@ def read_corpus(source: Source, note: Note) -> Corpus:
         Spool(np.uint8, data.cache),
         LabelIndex(data.similar_labels, data.label if len(data.label) > 1 else ()),
     )
-    parts: dict[str, list[Array]] = defaultdict(list)
+    parts: dict[str, Growing] = {}
     for split, read in source.splits.items():
         for table in ahead(read()):
             texts = texts_of(table, data)
@@ -83,8 +82,8 @@ def read_corpus(source: Source, note: Note) -> Corpus:
             if data.weight:
                 found["weights"] = unused if split == "test" else weights_of(table, data.weight)
             for name, values in found.items():
-                parts[name].append(values)
-    whole = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
+                parts.setdefault(name, Growing(values.dtype)).add(values)
+    whole = {name: parts.pop(name).finish() for name in list(parts)}
     if not len(whole.get("counts", ())):
         raise InputError(f"{source.name} has no rows. It needs texts with their labels.")
     numbers, counts = whole.pop("numbers"), whole.pop("counts")

@@ -93,11 +93,9 @@ class Texts:
         chunks: Iterable[Texts] = self.pieces(CHUNK_BYTES)
         if keep and self.size <= REMEMBERED_BYTES:
             chunks = self.remember("chunks", lambda: list(self.pieces(CHUNK_BYTES)))
-        for number, result in enumerate(in_threads(function, chunks)):
-            if number % 8 == 0:
-                self.utf8.release()
+        for result in in_threads(function, chunks):
+            self.utf8.release()
             yield result
-        self.utf8.release()
 
     def remember(self, key: Hashable, compute: Callable[[], R]) -> R:
         """Compute once per key. This is how the members of a blend share one tokenising pass."""

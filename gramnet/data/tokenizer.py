@@ -37,7 +37,7 @@ class Tokens:
 
     def spellings(self, positions: Array) -> list[str]:
         text = spell(self.chars) if len(positions) else ""
-        return [text[start:end] for start, end in self.spans[positions].tolist()]
+        return [text[start:end] for start, end in zip(*self.spans[positions].T.tolist(), strict=True)]
 
 
 class Tokenizer:
