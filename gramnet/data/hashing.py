@@ -10,7 +10,7 @@ from gramnet.data.texts import Texts
 
 HASH = "fnv1a64-codepoints+splitmix64"
 BASIS, PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
-AHEAD = 32  # how many keys ahead a lookup prefetches
+AHEAD = 96  # how many keys ahead a lookup prefetches
 
 
 @kernel

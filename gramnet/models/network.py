@@ -18,7 +18,7 @@ from gramnet.models import State
 from gramnet.models.word_cnn_kernel import WordCnnKernel
 
 Forward = Callable[[Array], Array]  # [batch, width] int64 ids to [batch, classes] logits
-CPU_CELLS, GPU_CELLS = 1 << 14, 1 << 17  # ids in a batch
+CPU_CELLS, GPU_CELLS = 1 << 13, 1 << 17  # ids in a batch
 
 
 class NetworkModel:
