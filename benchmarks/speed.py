@@ -3,12 +3,11 @@
 import os
 import statistics
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import gramnet
-from benchmarks.common import accuracy, arguments, best_seconds, in_own_process, print_header, print_row, read
+from benchmarks.common import GRAMNET, accuracy, arguments, best_seconds, in_own_process, print_header, print_row, read
 from benchmarks.peers import FASTTEXT_SETTINGS, fit_fasttext, fit_scikit
 
 REGEX = "fastText, texts spaced by a regex"
@@ -41,19 +40,7 @@ def linear(folder: Path) -> tuple[float, float, float]:
 
 def command_seconds(folder: Path, compiled: bool) -> float:
     with tempfile.TemporaryDirectory() as scratch:
-        command = [
-            sys.executable,
-            "-m",
-            "gramnet",
-            "train",
-            "--data",
-            folder,
-            "--model",
-            "linear",
-            "--out",
-            f"{scratch}/run",
-            "--overwrite",
-        ]
+        command = [*GRAMNET, "train", "--data", folder, "--model", "linear", "--out", f"{scratch}/run", "--overwrite"]
         env = os.environ | ({} if compiled else {"NUMBA_CACHE_DIR": f"{scratch}/numba"})
         return best_seconds(
             lambda: subprocess.run(command, check=True, capture_output=True, env=env), 2 if compiled else 1
@@ -77,7 +64,7 @@ def main() -> None:
     parser.add_argument(
         "--runs", type=Path, default=Path("runs/speed"), help="holds DATA-MODEL runs; missing ones are trained"
     )
-    options, fasttext, usual = parser.parse_args(), {}, {}
+    options, fasttext, others = parser.parse_args(), {}, {}
     print_header("data", "fit of", "seconds", "gramnet is faster by", "accuracy")
     for name in options.sets:
         folder = options.data / name
@@ -88,7 +75,7 @@ def main() -> None:
             REGEX: in_own_process(peer, REGEX, folder),
             "scikit-learn": in_own_process(peer, "scikit-learn", folder),
         }
-        usual[name] = found[REGEX]
+        others[name] = {other: found[other] for other in (REGEX, "scikit-learn")}
         for model, (seconds, _, score) in found.items():
             print_row(
                 [
@@ -112,12 +99,13 @@ def main() -> None:
     print_header("data", "model", "texts/s", "x fastText", "first call, texts/s", "one text, ms")
     for name in options.sets:
         print_row([name, "fastText", fasttext[name][1], "", "", ""])
-        print_row([name, REGEX, usual[name][1], f"{usual[name][1] / fasttext[name][1]:.1f}", "", ""])
+        for other, (_, rate, _) in others[name].items():
+            print_row([name, other, rate, f"{rate / fasttext[name][1]:.2f}", "", ""])
         for model in ("linear", "word_cnn", "blend"):
             if not (run := options.runs / f"{name}-{model}").exists():
                 gramnet.train(data=options.data / name, model=model, out=run)
             first, later, one = in_own_process(prediction, run, options.data / name)
-            print_row([name, f"`{model}`", later, f"{later / fasttext[name][1]:.1f}", first, f"{one:.2f}"])
+            print_row([name, f"`{model}`", later, f"{later / fasttext[name][1]:.2f}", first, f"{one:.2f}"])
 
 
 if __name__ == "__main__":

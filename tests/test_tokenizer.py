@@ -21,6 +21,11 @@ PATTERN = regex.compile(
 )
 
 
+def split(tokenizer, text):
+    tokens = tokenizer(Texts.of([text]))
+    return tokenizer.words(tokens, np.arange(len(tokens.hashes)))
+
+
 @pytest.mark.parametrize(
     ("text", "tokens"),
     [
@@ -34,19 +39,19 @@ PATTERN = regex.compile(
     ],
 )
 def test_examples(text, tokens):
-    assert Tokenizer().split(text) == tokens
+    assert split(Tokenizer(), text) == tokens
 
 
 @given(st.text("adPé13 \n.,':;-)(/!<कि好👍", max_size=40))
 def test_the_scanner_follows_the_pattern(text):
     found = PATTERN.finditer(unicodedata.normalize("NFC", text).lower())
-    assert Tokenizer().split(text) == [match[0][:3] if match["mark"] else match[0] for match in found]
+    assert split(Tokenizer(), text) == [match[0][:3] if match["mark"] else match[0] for match in found]
 
 
 @given(st.lists(st.text(max_size=30), max_size=6))
 def test_a_token_hashes_as_its_spelling_whatever_its_neighbours(texts):
     tokenizer = Tokenizer()
-    words = [word for text in texts for word in tokenizer.split(text)]
+    words = [word for text in texts for word in split(tokenizer, text)]
     assert tokenizer(Texts.of(texts)).hashes.tolist() == hash_words(words).tolist()
 
 
@@ -78,8 +83,8 @@ def test_copies_differ_only_in_case_spacing_or_punctuation():
 
 
 def test_case_stems_and_lemmas():
-    assert Tokenizer(Tokenizing(lowercase=False)).split("Cats") == ["Cats"]
-    assert Tokenizer(Tokenizing(stem="english")).split("Cats running") == ["cat", "run"]
-    assert Tokenizer(Tokenizing(lemmatize="en")).split("Cats were mice") == ["cat", "be", "mouse"]
+    assert split(Tokenizer(Tokenizing(lowercase=False)), "Cats") == ["Cats"]
+    assert split(Tokenizer(Tokenizing(stem="english")), "Cats running") == ["cat", "run"]
+    assert split(Tokenizer(Tokenizing(lemmatize="en")), "Cats were mice") == ["cat", "be", "mouse"]
     with pytest.raises(InputError, match="Did you mean 'english'"):
         Tokenizer(Tokenizing(stem="englsh"))

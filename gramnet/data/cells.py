@@ -36,7 +36,7 @@ class Cells(Sequence[str]):
         array = array.combine_chunks() if hasattr(array, "chunks") else array
         _, offsets, data = array.buffers()
         bounds = np.frombuffer(offsets, np.int64)[array.offset : array.offset + len(array) + 1]
-        return cls(Ragged.of(np.frombuffer(data, np.uint8)[bounds[0] : bounds[-1]].copy(), bounds - bounds[0]))
+        return cls(Ragged.of(np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]].copy(), bounds - bounds[0]))
 
     def to_arrow(self) -> Any:
         import pyarrow

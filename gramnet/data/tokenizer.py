@@ -55,10 +55,6 @@ class Tokenizer:
         spellings = tokens.spellings(positions)
         return list(map(reduce, spellings)) if (reduce := self._reduce()) else spellings
 
-    def split(self, text: str) -> list[str]:
-        tokens = self(Texts.of([text]))
-        return self.words(tokens, np.arange(len(tokens.hashes)))
-
     def normalize(self, words: Sequence[str]) -> list[str]:
         """Whole words from elsewhere, such as a stop list or a vectors file, spelled as this tokenizer would."""
         chars, offsets = Texts.of(words).characters(self.lowercase)

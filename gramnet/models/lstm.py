@@ -28,13 +28,18 @@ class Network(nn.Module):
         lengths = live.sum(0)
         x = self.table(ids)  # [T, B, D]
         for depth, layer in enumerate(self.forwards):
-            outputs = layer(x)[0]
+            outputs = _outputs(layer, x)
             if self.backwards:
                 steps = torch.arange(ids.shape[0], device=ids.device)[:, None]
-                mirror = torch.where(live, lengths - 1 - steps, steps)[
-                    ..., None
-                ]  # each text reversed within its length
-                backward = self.backwards[depth](x.gather(0, mirror.expand_as(x)))[0]
+                # Each text is reversed within its own length.
+                mirror = torch.where(live, lengths - 1 - steps, steps)[..., None]
+                backward = _outputs(self.backwards[depth], x.gather(0, mirror.expand_as(x)))
                 outputs = torch.cat([outputs, backward.gather(0, mirror.expand_as(backward))], 2)
             x = outputs
         return self.head((x * live[..., None]).sum(0) / lengths.clamp(min=1)[:, None])
+
+
+def _outputs(layer: nn.Module, x: Tensor) -> Tensor:
+    # Autocast may run cuDNN's LSTM in fp16, where gradients that no one has scaled up underflow.
+    with torch.autocast("cuda", enabled=False):
+        return layer(x)[0]

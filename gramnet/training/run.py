@@ -97,7 +97,7 @@ def run(
 def execute(plan: Plan, path: Path, progress: Progress, world: World) -> Outcome:
     """Fit, save, and then score the saved folder, so that `evaluate` is bound to give the same figures."""
     folder, splits = RunFolder(path), plan.splits
-    started = time.perf_counter() - folder.seconds_spent()
+    started = time.perf_counter() - (folder.seconds_spent() if world.writes else 0)
     with closing(Board(path if world.writes else None)) as board:
         board.hyperparameters(plan.config.model_dump(mode="json"))
         job = plan.job(progress, board=board, world=world, checkpoints=folder.checkpoints)

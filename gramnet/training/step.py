@@ -80,7 +80,9 @@ class Stepper:
         if captured is None:
             inputs = [tensor.to(self.device) for tensor in batch]
             if ids.shape not in self.graphs:
-                return self._warm_up(ids.shape, inputs)
+                if len(self.graphs) < MOST_GRAPHS:
+                    self.graphs[ids.shape] = None
+                return self._warm_up(inputs)
             captured = self.graphs[ids.shape] = self._capture(inputs)
         for target, tensor in zip(captured.inputs, batch, strict=True):
             target.copy_(tensor, non_blocking=True)
@@ -110,10 +112,8 @@ class Stepper:
             self.network.get_parameter("head.output.weight").data.renorm_(2, 0, self.training.max_norm)
         return loss.detach()
 
-    def _warm_up(self, shape: tuple[int, ...], inputs: list[Tensor]) -> Tensor:
+    def _warm_up(self, inputs: list[Tensor]) -> Tensor:
         """A shape's first batch runs plainly, which lets the libraries choose their kernels and allocate."""
-        if self.graphs is not None and len(self.graphs) < MOST_GRAPHS:
-            self.graphs[shape] = None
         self.stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self.stream):
             loss = self._update(*inputs)
