@@ -13,7 +13,7 @@ from gramnet import limits
 from gramnet.config import Config
 from gramnet.config.sections import Layout
 from gramnet.data.columns import user_blocks
-from gramnet.data.kernels import Array
+from gramnet.data.kernels import Array, in_threads
 from gramnet.data.texts import Texts
 from gramnet.errors import InputError
 from gramnet.folder import MANIFEST, pack, read_folder, write_folder
@@ -21,6 +21,7 @@ from gramnet.models import Model, State, restore_model, shaped
 
 BLOCK_BYTES = 4 << 20  # texts are scored this much at a time, which bounds the memory for their tokens
 BLOCK_ROWS = 16_384
+CALIBRATED_CELLS = 1 << 16  # to a thread at a time
 Prediction = str | list[str] | None
 
 
@@ -62,11 +63,19 @@ class Classifier:
         return np.concatenate([self.model.scores(block) for block in texts.pieces(BLOCK_BYTES)])
 
     def calibrated(self, scores: Array) -> Array:
-        logits = scores.astype(np.float64) / self.temperature
-        if self.offsets is not None:
-            return 0.5 + 0.5 * np.tanh((logits + self.offsets) / 2)  # the sigmoid, without overflow
-        exponentials = np.exp(logits - logits.max(1, keepdims=True))
-        return exponentials / exponentials.sum(1, keepdims=True)
+        out, step = np.empty(scores.shape), max(CALIBRATED_CELLS // scores.shape[1], 1)
+
+        def fill(start: int) -> None:
+            logits = np.divide(scores[start : start + step], self.temperature, out[start : start + step], dtype=float)
+            if self.offsets is not None:
+                logits[:] = 0.5 + 0.5 * np.tanh((logits + self.offsets) / 2)  # the sigmoid, without overflow
+                return
+            logits -= logits.max(1, keepdims=True)
+            np.exp(logits, logits)
+            logits /= logits.sum(1, keepdims=True)
+
+        list(in_threads(fill, range(0, len(scores), step)))
+        return out
 
     def decide(self, probabilities: Array) -> tuple[Array, Array]:
         """The choices, as class numbers or [texts, labels] booleans, and [texts] the probability that each is right."""

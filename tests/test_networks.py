@@ -66,6 +66,7 @@ def test_outputs_and_gradients_match_the_textbook(settings, lengths, device):
 @given(st.lists(st.integers(0, 200), min_size=1, max_size=3))
 def test_trimming_the_character_cnn_changes_nothing(lengths):
     ours, textbook = twins(SETTINGS[3])
+    ours.eval()
     for gradients in (True, False):  # prediction takes shortcuts of its own
         with torch.set_grad_enabled(gradients):
             torch.testing.assert_close(ours(batch(lengths)), textbook(batch(lengths)), atol=1e-5, rtol=1e-4)

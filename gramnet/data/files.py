@@ -3,24 +3,21 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from gramnet.config import Data
-from gramnet.data.cells import Cells
 from gramnet.data.delimited import read_delimited, sample_lines
 from gramnet.data.header import SAMPLE_RECORDS, find_header, no_header, tables_under
-from gramnet.data.records import Records, split_records
-from gramnet.data.table import TABLE_BYTES, TABLE_ROWS, Note, Table, cell_text, fold_name
+from gramnet.data.json_lines import read_json_lines
+from gramnet.data.records import Records, filled_lines, split_records
+from gramnet.data.table import TABLE_BYTES, TABLE_ROWS, Note, Table, arrow_column, cell_text, fold_name
 from gramnet.data.textfile import TextFile
 from gramnet.errors import InputError, listing, require, suggest
 
 SUFFIXES = {"csv": "csv", "tsv": "tsv", "tab": "tsv", "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl"}
 SUFFIXES |= {"parquet": "parquet", "pq": "parquet", "xlsx": "xlsx", "xls": "xlsx", "xlsm": "xlsx", "ods": "xlsx"}
 _FASTTEXT_LABEL = re.compile(r"(?:^|\s)__label__(\S*)")
-# A Decimal keeps the label 1.0 as typed. People also type a bare tab in a string, which strict JSON forbids.
-_STRICT_JSON, _JSON = (json.JSONDecoder(parse_float=Decimal, strict=strict) for strict in (True, False))
 
 
 def format_of(path: Path) -> str | None:
@@ -36,7 +33,7 @@ def read_file(path: Path, data: Data, labelled: bool, note: Note, alias: str = "
         return _read_parquet(file)
     if kind == "xlsx":
         return _read_sheet(file, data, note)
-    return {"jsonl": _read_jsonl, "fasttext": _read_fasttext, "lines": _read_lines}[kind](file)
+    return {"jsonl": read_json_lines, "fasttext": _read_fasttext, "lines": _read_lines}[kind](file)
 
 
 def arrow_tables(batches: Iterable[Any], origin: str, kind: str = "") -> Iterator[Table]:
@@ -51,15 +48,15 @@ def arrow_tables(batches: Iterable[Any], origin: str, kind: str = "") -> Iterato
         step = max(min(TABLE_ROWS, len(whole) * TABLE_BYTES // max(whole.nbytes, 1)), 1)
         for batch in (whole.slice(start, step) for start in range(0, max(len(whole), 1), step)):
             header = batch.schema.names
-            columns = [_values(column, features.get(name)) for name, column in zip(header, batch.columns, strict=True)]
+            columns = [
+                _named(arrow_column(column), features.get(name))
+                for name, column in zip(header, batch.columns, strict=True)
+            ]
             yield Table(origin, header, list(columns), range(done + 1, done + len(batch) + 1), "row", kind, types)
             done += len(batch)
 
 
-def _values(column: Any, feature: Any) -> Sequence[Any]:
-    if str(column.type) in ("string", "large_string", "string_view") and len(column) and not column.null_count:
-        return Cells.of_arrow(column)
-    values = column.to_pylist()
+def _named(values: Sequence[Any], feature: Any) -> Sequence[Any]:
     inner = feature.get("feature", feature) if isinstance(feature, dict) else None
     if not isinstance(inner, dict) or inner.get("_type") != "ClassLabel":
         return values
@@ -81,52 +78,16 @@ def _guess_format(file: TextFile, data: Data, labelled: bool) -> str:
     return ("tsv" if "\t" in first else "csv") if is_table else "lines"
 
 
-def _blocks(file: TextFile) -> Iterator[tuple[list[int], list[str]]]:
-    """The lines that are not blank, with their numbers."""
-    for block in split_records(file.blocks(), "", "", str(file)):
-        if (filled := ~block.blank()).any():
-            yield block.lines[filled].tolist(), list(block.cells[filled].trimmed()[0])
-
-
 def _read_lines(file: TextFile) -> Iterator[Table]:
     for block in split_records(file.blocks(), "", "", str(file)):
         yield Table(str(file), ["text"], [block.cells], block.lines.tolist(), format="lines")
 
 
 def _read_fasttext(file: TextFile) -> Iterator[Table]:
-    for numbers, lines in _blocks(file):
+    for numbers, lines in filled_lines(file.blocks(), str(file)):
         labels = [_FASTTEXT_LABEL.findall(line) or None for line in lines]
         texts = [_FASTTEXT_LABEL.sub("", line).strip() for line in lines]
         yield Table(str(file), ["label", "text"], [labels, texts], numbers, format="fasttext")
-
-
-def _read_jsonl(file: TextFile) -> Iterator[Table]:
-    header: dict[str, None] = {}  # every key so far, since a row may leave some out
-    for numbers, lines in _blocks(file):
-        try:  # one call for a block is several times faster than one a line
-            rows = _STRICT_JSON.decode("[" + ",\n".join(lines) + "]")
-        except (ValueError, RecursionError):
-            rows = []
-        if not (valid := len(rows) == len(lines) and set(map(type, rows)) == {dict}):
-            rows = [_json_object(line, f"{file}, line {number:,}") for number, line in zip(numbers, lines, strict=True)]
-        for keys in dict.fromkeys(map(tuple, rows)):
-            header |= dict.fromkeys(keys)
-        columns = [[row.get(key) for row in rows] for key in header]
-        objects = (lines, len(header)) if valid else None
-        yield Table(str(file), list(header), list(columns), numbers, format="jsonl", objects=objects)
-
-
-def _json_object(line: str, place: str) -> dict[str, Any]:
-    try:
-        row = _JSON.decode(line)
-    except (ValueError, RecursionError) as error:
-        row = getattr(error, "msg", str(error))
-    if not isinstance(row, dict):
-        raise InputError(
-            f"{place} is not a JSON object: {listing([line.strip()])}. "
-            'Write one object on each line, such as {"text": "late again", "label": "delivery"}.'
-        )
-    return row
 
 
 def _read_parquet(file: TextFile) -> Iterator[Table]:

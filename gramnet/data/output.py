@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from itertools import chain, repeat
 from typing import IO, Any
@@ -45,18 +46,21 @@ def _json_lines(table: Table) -> bytes:
     nested = json.JSONEncoder(ensure_ascii=False, default=_json_value).encode
     # One call for a column is several times faster than one a row. JSON never has a bare line break in a value.
     by_lines = json.JSONEncoder(ensure_ascii=False, separators=("\n", ""), default=_json_value).encode
-    objects, done = table.objects or ((), 0)
-    # Rows that came as JSON stay as they were written, and gain the new columns.
-    opened = (line[:-1] + ("" if line[-2] in "{ \t" and not line[1:-1].strip() else ", ") for line in objects)
-    parts: list[Iterable[str]] = [opened if done else repeat("{")]
+    objects, done = table.objects or (None, 0)
+    parts: list[Iterable[str]] = [repeat(" " if objects else "{")]
     for name, column in zip(_distinct(table.header)[done:], table.columns[done:], strict=True):
         plain = len(column) and kinds_in(column) <= {str, int, float, bool, Decimal, type(None)}
         parts.append(repeat(f"{', ' if len(parts) > 1 else ''}{nested(name)}: "))
         parts.append(by_lines(list(column))[1:-1].split("\n") if plain else map(nested, column))
-    lines = "".join(chain.from_iterable(zip(*parts, repeat("}\n", len(table)), strict=False)))
+    rows = map("".join, zip(*parts, repeat("}", len(table)), strict=False))
+    pieces = [Ragged.of_bytes([row.encode("utf-8", "backslashreplace") for row in rows])]
+    if objects:  # rows that came as JSON stay as they were written, and gain the new columns
+        pieces.insert(0, replace(objects.utf8, ends=objects.utf8.ends - 1))
+    lines = _joined(pieces, [piece.lengths for piece in pieces], ",").tobytes()
     for separator in "\x85\u2028\u2029":  # some readers take these for the end of a line
-        lines = lines.replace(separator, json.dumps(separator)[1:-1])
-    return lines.encode("utf-8", "backslashreplace")
+        if separator.encode()[-1] in lines:
+            lines = lines.replace(separator.encode(), json.dumps(separator)[1:-1].encode())
+    return lines
 
 
 def _json_value(value: Any) -> Any:
@@ -69,6 +73,11 @@ def _delimited(columns: Sequence[Sequence[Any]], separator: str) -> Array:
     """The rows' bytes."""
     cells = [_harmless(column).utf8 for column in columns]
     sizes = [_quoted_sizes(each.values, each.starts, each.ends, ord(separator)) for each in cells]
+    return _joined(cells, sizes, separator)
+
+
+def _joined(cells: list[Ragged], sizes: list[Array], separator: str) -> Array:
+    """Lines of cells. A cell whose size leaves room for quotes gets them."""
     cursors = offsets_of(np.sum(sizes, 0) + len(cells))
     out = np.empty(cursors[-1], np.uint8)
     for each, size, after in zip(cells, sizes, separator * (len(cells) - 1) + "\n", strict=True):

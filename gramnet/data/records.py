@@ -97,6 +97,13 @@ def split_records(blocks: Iterable[bytes], separator: str, quote: str, origin: s
             raise InputError(f"{origin}, line {line:,} is over {limits.LINE_CHARACTERS:,} bytes long. Split it.")
 
 
+def filled_lines(blocks: Iterable[bytes], origin: str) -> Iterator[tuple[list[int], Cells]]:
+    """Runs of the lines that are not blank, trimmed, with their numbers."""
+    for block in split_records(blocks, "", "", origin):
+        if (filled := ~block.blank()).any():
+            yield block.lines[filled].tolist(), block.cells[filled].trimmed()[0]
+
+
 @kernel
 def _stands_at(data: Array, at: int, mark: Array) -> bool:
     same = 0

@@ -25,9 +25,7 @@ class Table:
     unit: str = "line"
     format: str = ""
     types: dict[str, Any] = field(default_factory=dict)  # the Arrow types of columns that had them
-    objects: tuple[Sequence[str], int] | None = (
-        None  # of JSON lines: each row as written, and the columns that it holds
-    )
+    objects: tuple[Cells, int] | None = None  # of JSON lines: each row as written, and the columns that it holds
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -54,6 +52,11 @@ class Table:
                 f"{self.place(row)}: '{name}' is {listing([values[row]])}, not text. Check {setting}, or fix the row."
             )
         return list(map(cell_text, values))
+
+
+def arrow_column(column: Any) -> Sequence[Any]:
+    plain = str(column.type) in ("string", "large_string", "string_view") and len(column) and not column.null_count
+    return Cells.of_arrow(column) if plain else column.to_pylist()
 
 
 def kinds_in(column: Sequence[Any]) -> set[type]:

@@ -11,12 +11,13 @@ import numpy as np
 from gramnet import limits
 from gramnet.data.cells import Cells
 from gramnet.data.characters import decode
-from gramnet.data.kernels import Array, in_threads
+from gramnet.data.kernels import Array, in_threads, thread_count
 from gramnet.data.ragged import Ragged
 from gramnet.errors import InputError, listing
 
 R = TypeVar("R")
 CHUNK_BYTES = 1 << 17  # a chunk's tokens and n-grams stay in the processor's cache
+LEAST_CHUNK_BYTES = 24 << 10  # less is not worth starting a thread for
 REMEMBERED_BYTES = 48 << 20  # up to here, chunks keep their tokens for the next model that asks
 
 
@@ -87,12 +88,13 @@ class Texts:
 
     def map(self, function: Callable[["Texts"], R], keep: bool = True) -> Iterator[R]:
         """`function` of each chunk, in order, on all cores. With `keep`, small texts remember their tokens."""
-        if len(self) < 2 or self.size + 16 * len(self) <= CHUNK_BYTES:
+        if len(self) < 2 or (work := self.size + 16 * len(self)) <= 2 * LEAST_CHUNK_BYTES:
             yield function(self)
             return
-        chunks: Iterable[Texts] = self.pieces(CHUNK_BYTES)
+        size = min(max(work // thread_count() + 1, LEAST_CHUNK_BYTES), CHUNK_BYTES)
+        chunks: Iterable[Texts] = self.pieces(size)
         if keep and self.size <= REMEMBERED_BYTES:
-            chunks = self.remember("chunks", lambda: list(self.pieces(CHUNK_BYTES)))
+            chunks = self.remember("chunks", lambda: list(self.pieces(size)))
         for result in in_threads(function, chunks):
             self.utf8.release()
             yield result

@@ -1,6 +1,6 @@
 """Zhang, Zhao and LeCun's character CNN (2015): convolutions over one-hot characters, and an MLP."""
 
-from typing import cast
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +22,7 @@ class Network(nn.Module):
     def __init__(self, settings: CharCnn, ids: int, classes: int) -> None:
         super().__init__()
         self.settings = settings
+        self._tails: Tensor | None = None
         channels = [ids - 1, *[settings.filters] * len(settings.kernel_sizes)]
         self.convolutions = nn.ModuleList(map(nn.Conv1d, channels, channels[1:], settings.kernel_sizes))
         self.head = Mlp(
@@ -53,6 +54,10 @@ class Network(nn.Module):
         by_frame.copy_(by_frame[:, :1] / 2)  # the same weights for every frame, which then drift apart slowly
         self.rate_factors[name] /= 5
 
+    def train(self, mode: bool = True) -> Self:
+        self._tails = None  # they follow from the weights, which may now change
+        return super().train(mode)
+
     def forward(self, ids: Tensor) -> Tensor:  # [B, T] -> [B, classes]
         settings, frames = self.settings, self.settings.length
         if self.training and settings.token_dropout:
@@ -73,10 +78,13 @@ class Network(nn.Module):
             x = F.max_pool2d(x, (1, pool)) if pool > 1 else x
             x = F.relu(x.permute(0, 2, 3, 1).flatten(1, 2))  # after pooling, where it does the same to fewer frames
             frames = (frames - width + 1) // pool
-        if predicting and settings.hidden and x.shape[1] < frames:
+        if predicting and not self.training and settings.hidden and x.shape[1] < frames:
             # The repeated frames are alike in every text too, so their part of the first product is found once.
             first, live = cast(nn.Linear, self.head.hidden[0]), x.flatten(1)
-            rest = F.linear(x[0, -1].repeat(frames - x.shape[1]), first.weight[:, live.shape[1] :], first.bias)
+            if (tails := self._tails) is None:  # [frames, units] the sum from each frame to the last
+                each = F.linear(first.weight.unflatten(1, (frames, -1)), x[0, -1]).T
+                tails = self._tails = each.flip(0).cumsum(0).flip(0) + cast(Tensor, first.bias)
+            rest = tails[x.shape[1]]
             return self.head(F.linear(live, first.weight[:, : live.shape[1]], rest).relu(), skip=1)
         return self.head(_repeat_last(x, frames)[:, :frames].flatten(1))  # [B, 34 * filters]
 

@@ -43,6 +43,8 @@ def load_network(settings: Any, weights: dict[str, Array], ids: int, classes: in
     tensors = {
         name: torch.from_numpy(shaped(weights[name], *like.shape)) for name, like in network.state_dict().items()
     }
+    # Filters go channels-last once, instead of in every convolution.
+    tensors |= {name: tensor.mT.contiguous().mT for name, tensor in tensors.items() if tensor.ndim == 3}
     network.load_state_dict(tensors, assign=True)
     return network.eval()
 
