@@ -92,6 +92,12 @@ def test_predict_keeps_json_rows_valid(more, trained, cli):
     assert rows[0]["text"] == "late\u2028parcel" and rows[0]["n"] == {"a": 1.5} and rows[0]["prediction"] == "zebra"
 
 
+def test_a_key_that_only_the_last_row_has_gets_a_column(trained, cli):
+    Path("in.jsonl").write_text('{"text": "late"}\n{"text": "refund", "id": 2}\n')
+    cli("predict", trained("linear").run, "in.jsonl", "--out", "out.csv")
+    assert polars.read_csv("out.csv")["id"].to_list() == [None, 2]
+
+
 def test_early_stopping_keeps_the_best_epoch():
     wrong = [row | {"label": list(TOPICS)[(i + (i % 5 == 0)) % 3]} for i, row in enumerate(make_rows(60, seed=1))]
     folder = gramnet.train(

@@ -5,7 +5,7 @@ That reader is slower than scoring the texts. Arrow's is fast, but merges rows s
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 
 import numpy as np
 
@@ -66,12 +66,12 @@ def split_records(blocks: Iterable[bytes], separator: str, quote: str, origin: s
     between, around = (np.frombuffer(bytearray(mark.encode()), np.uint8) for mark in (separator, quote))
     padded = separator not in ("", " ")
     rest, line = bytearray(), 1
-    for block in chain(filter(None, blocks), [b""]):
+    for block, following in pairwise(chain(filter(None, blocks), [b""])):
         rest += block
-        end = len(rest) - (bool(block) and rest.endswith(b"\r"))
+        end = len(rest) - (bool(following) and rest.endswith(b"\r"))
         if separator and rest.endswith((b"\r", b"\n")):
             end = len(rest.rstrip(b"\r\n"))
-        if block:  # the last line may go on in the next block
+        if following:  # the last line may go on in the next block
             after = rest.rfind(b"\n", 0, end) + 1
             end = max(after, rest.rfind(b"\r", after, end) + 1)
         done, problem = 0, _WHOLE
@@ -87,7 +87,7 @@ def split_records(blocks: Iterable[bytes], separator: str, quote: str, origin: s
             if len(lines) > 1:
                 yield Records(Cells(Ragged.of(text, bounds[: firsts[-1] + 1])), firsts, lines[:-1])
             line = int(lines[-1])
-        if problem == _STRAY_QUOTE or (problem and not block):
+        if problem == _STRAY_QUOTE or (problem and not following):
             raise InputError(
                 f"{origin}, line {line:,}: a quote is not closed where its cell ends. "
                 "Double the quotes inside a quoted cell, or set data.quote=none if the file does not quote."
