@@ -57,12 +57,11 @@ def _like(earlier: Columns, lines: Cells) -> Columns | None:
             pyarrow.json.ReadOptions(use_threads=False, block_size=data.size + 1),
             pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
         )
-        table.validate(full=True)
+        if len(table) != len(lines) or all(column.null_count for column in table.columns):
+            return None
+        return {name: arrow_column(table[name]) for name in kinds}
     except (pyarrow.ArrowException, UnicodeError):
         return None
-    if len(table) != len(lines) or all(column.null_count for column in table.columns):
-        return None
-    return {name: arrow_column(table[name]) for name in kinds}
 
 
 def _object(line: str, place: str) -> dict[str, Any]:

@@ -116,7 +116,7 @@ def _remapped(mapping: _Mapping, dtype: DTypeLike, starts: Array, ends: Array) -
 class Growing:
     """An array built from pieces. Keeping many small pieces to join later would leave the heap full of holes."""
 
-    def __init__(self, dtype: DTypeLike = np.uint8) -> None:
+    def __init__(self, dtype: DTypeLike) -> None:
         self.dtype, self.buffer = dtype, bytearray()
 
     def add(self, values: Array) -> None:

@@ -81,11 +81,8 @@ def _fit_scale(scores: Array, rows: Rows) -> tuple[float, Array | None, float]:
     scale, offsets = 1.0, np.zeros(scores.shape[1])
     loss, spread = 0.0, float(scores.std(dtype=np.float64)) if len(rows) else 0.0
     if len(rows):
-        truth, weights, scores = (
-            _soft_truth(rows, scores.shape[1]),
-            rows.weights_at().astype(float),
-            scores.astype(np.float64),
-        )
+        truth, weights = _soft_truth(rows, scores.shape[1]), rows.weights_at().astype(float)
+        scores = scores.astype(np.float64)
         scale, least = (1 / spread, 0.05 / spread) if spread > 1e-9 else (1.0, 1.0)
         for _ in range(_NEWTON_STEPS):
             loss, p = _loss(scale * scores + offsets, truth, weights, rows.multilabel)

@@ -70,3 +70,8 @@ class WordTable(nn.Module):
             return vectors
         # One mask over the channels for the whole batch: a random number for each element costs more than the network.
         return vectors * F.dropout(vectors.new_ones(vectors.shape[-1]), self.vector_dropout)
+
+
+def word_vectors(network: nn.Module) -> nn.Embedding | None:
+    table = getattr(network, "table", None)
+    return table.tuned if isinstance(table, WordTable) else None

@@ -18,7 +18,7 @@ from gramnet.data.rows import Rows
 from gramnet.data.splits import Splits
 from gramnet.data.thesaurus import Thesaurus
 from gramnet.errors import InputError, TrainingError
-from gramnet.models.layers import WordTable
+from gramnet.models.layers import word_vectors
 from gramnet.models.network import NetworkModel
 from gramnet.models.runtime import choose_device
 from gramnet.training.job import Fitted, Job
@@ -99,9 +99,9 @@ class _Launched(LightningEnvironment):
 
 
 def run_lesson(network: nn.Module, lesson: Lesson, job: Job, device: torch.device) -> Learner:
-    if isinstance(table := getattr(network, "table", None), WordTable):
+    if table := word_vectors(network):
         # On a GPU a dense update costs less than finding the touched rows. Momentum moves every row anyway.
-        table.tuned.sparse = device.type == "cpu" and job.training.optimizer != "sgd"
+        table.sparse = device.type == "cpu" and job.training.optimizer != "sgd"
     learner, world = Learner(network, lesson, job), job.world
     if learner.finished:
         return learner

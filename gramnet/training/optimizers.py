@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from gramnet.config import Training
 from gramnet.data.kernels import Array, kernel
-from gramnet.models.layers import WordTable
+from gramnet.models.layers import word_vectors
 
 RHO, EPSILON = 0.95, 1e-6  # Kim's Adadelta
 _HALVINGS = 10
@@ -77,9 +77,8 @@ class RowAdadelta(torch.optim.Optimizer):
 def make_optimizers(network: nn.Module, training: Training, device: torch.device) -> list[torch.optim.Optimizer]:
     """Each group has a `peak` rate. On CUDA its `lr` is a tensor, so that a captured graph sees it change."""
     cuda, factors = device.type == "cuda", getattr(network, "rate_factors", {}) if training.optimizer == "adamw" else {}
-    words = getattr(network, "table", None)
-    table = words.tuned if isinstance(words, WordTable) and words.tuned.weight.requires_grad else None
-    by_rows = table is not None and (table.sparse or training.optimizer == "adamw")
+    table = word_vectors(network)
+    by_rows = table is not None and table.weight.requires_grad and (table.sparse or training.optimizer == "adamw")
     groups: dict[float, list[Tensor]] = {}
     for name, parameter in network.named_parameters():
         if parameter.requires_grad and not (table and by_rows and parameter is table.weight):
