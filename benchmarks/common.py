@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from gramnet.config import load_config
-from gramnet.training.plan import Plan, prepare
+from gramnet.runs.plan import Plan, prepare
 from gramnet.training.progress import Progress
 
 CONFIGS = Path(__file__).parent.parent / "configs"

@@ -17,19 +17,19 @@ from torch.nn import functional as F
 from benchmarks.common import arguments, best_seconds, plan_of, print_header, print_row
 from benchmarks.textbook import TEXTBOOK
 from gramnet.classifier import Classifier
-from gramnet.data.batches import training_batches
-from gramnet.data.cache import encode_all
-from gramnet.data.ragged import Ragged
-from gramnet.data.texts import Texts
 from gramnet.models.network import NetworkModel
+from gramnet.runtime.ragged import Ragged
+from gramnet.text.batches import training_batches
+from gramnet.text.cache import encode_all
+from gramnet.text.texts import Texts
 from gramnet.training.board import Board
 from gramnet.training.job import Job
-from gramnet.training.learner import Halted, Lesson
-from gramnet.training.networks import run_lesson
-from gramnet.training.process import contained
+from gramnet.training.neural.fit import run_lesson
+from gramnet.training.neural.learner import Halted, Lesson
+from gramnet.training.neural.process import contained
+from gramnet.training.neural.start import start_network
+from gramnet.training.neural.step import uses_bf16
 from gramnet.training.progress import Progress
-from gramnet.training.start import start_network
-from gramnet.training.step import uses_bf16
 
 # Batches timed on a CPU for textbook, tuned and gramnet: some seconds of each. A GPU runs many more.
 CASES = {

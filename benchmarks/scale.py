@@ -20,7 +20,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import gramnet
 from benchmarks.common import GRAMNET, accuracy, arguments, best_seconds, measured, print_header, print_row, read
 from benchmarks.peers import spaced
-from gramnet.training import descent, linear
+from gramnet.training.linear import descent
+from gramnet.training.linear import fit as linear
 
 HASHED = ["--model", "linear", "model.hash_bits=22"]
 TRAINING = "command", "rows", "seconds", "peak GB", "accuracy", "the network's texts/s"

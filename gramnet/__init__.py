@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gramnet.classifier import Classifier, load
     from gramnet.config import Config
-    from gramnet.data.vectorizer import NgramVectorizer
     from gramnet.errors import InputError, TrainingError
-    from gramnet.estimator import TextClassifier
     from gramnet.evaluation.evaluate import evaluate
-    from gramnet.training.run import train
+    from gramnet.runs.run import train
+    from gramnet.sklearn.estimator import TextClassifier
+    from gramnet.sklearn.vectorizer import NgramVectorizer
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,12 +29,12 @@ _HOMES = {
     "Classifier": "classifier",
     "Config": "config",
     "InputError": "errors",
-    "NgramVectorizer": "data.vectorizer",
-    "TextClassifier": "estimator",
+    "NgramVectorizer": "sklearn.vectorizer",
+    "TextClassifier": "sklearn.estimator",
     "TrainingError": "errors",
     "evaluate": "evaluation.evaluate",
     "load": "classifier",
-    "train": "training.run",
+    "train": "runs.run",
 }
 
 

@@ -13,11 +13,12 @@ from gramnet import limits
 from gramnet.config import Config
 from gramnet.config.sections import Layout
 from gramnet.data.columns import user_blocks
-from gramnet.data.kernels import Array, in_threads
-from gramnet.data.texts import Texts
 from gramnet.errors import InputError
 from gramnet.folder import MANIFEST, pack, read_folder, write_folder
 from gramnet.models import Model, State, restore_model, shaped
+from gramnet.runtime.jit import Array
+from gramnet.runtime.threads import in_threads
+from gramnet.text.texts import Texts
 
 BLOCK_BYTES = 4 << 20  # texts are scored this much at a time, which bounds the memory for their tokens
 BLOCK_ROWS = 16_384

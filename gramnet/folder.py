@@ -2,11 +2,8 @@
 
 import hashlib
 import json
-import os
 import re
-import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,33 +11,16 @@ import numpy as np
 import safetensors.numpy
 
 from gramnet import limits
-from gramnet.data.hashing import HASH
-from gramnet.data.kernels import Array
-from gramnet.data.tokenizer import RULES
 from gramnet.errors import InputError
+from gramnet.runtime.atomic import replacing
+from gramnet.runtime.jit import Array
+from gramnet.text.hashing import HASH
+from gramnet.text.tokenizer import RULES
 
 FORMAT_VERSION = 1
 MANIFEST = "model.json"
 _PART = re.compile(r"[a-z0-9_]+-[0-9a-f]{16}\.(safetensors|onnx)")  # named by content, so a new save overwrites none
 _REMEDY = "Copy the folder again from where it was saved."
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` only once it is complete and on disk."""
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
-    try:
-        yield draft
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as draft:
-        draft.write_text(text, "utf-8")
 
 
 class Graph:

@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gramnet import InputError, limits
-from gramnet.data.cells import Cells
-from gramnet.data.output import write_tables
-from gramnet.data.records import split_records
+from gramnet.data.formats.records import split_records
+from gramnet.data.formats.write import write_tables
 from gramnet.data.table import Table
+from gramnet.text.cells import Cells
 
 AWKWARD = st.text('a ,,""\n\r\t¦«\u3000\0', max_size=24)
 

@@ -7,7 +7,7 @@ from gramnet import InputError
 from gramnet.config import Config, dump_config, load_config
 from gramnet.config.models import MODELS, Ngrams
 from gramnet.evaluation.published import ERRORS, paper_row
-from gramnet.training.benchmark import named_configs
+from gramnet.experiments.benchmark import named_configs
 from tests.conftest import python
 
 ROOT = Path(__file__).parent.parent

@@ -15,7 +15,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 import gramnet
 from gramnet.config.models import MODELS
-from gramnet.export import folder as exporting
+from gramnet.deployment import export as exporting
 from gramnet.folder import pack, write_folder
 from tests.conftest import SMALL, config_for, make_rows, python
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gramnet
-from gramnet.data import ragged
+from gramnet.runtime import ragged
 from tests.conftest import SMALL, config_for, make_rows, write_rows
 from tests.test_runs import scalars
 
@@ -17,7 +17,7 @@ from tests.test_runs import scalars
 RECORDER = """
 import json, os, sys
 from gramnet.cli import main
-from gramnet.training import learner
+from gramnet.training.neural import learner
 seen, arrays = [], learner.batch_arrays
 def recording(ids, targets, weights, share):
     seen.extend(weights.tolist() if share else [])
@@ -73,5 +73,5 @@ def test_devices_starts_its_own_workers_for_a_blend_with_a_sharded_linear_member
         gramnet.train({"model": hashed, "training": {"refit": False}}, data=rows),
     )
     assert gramnet.evaluate(together).accuracy > 0.9
-    texts = gramnet.data.texts.Texts.of([row["text"] for row in make_rows(50, 1)])
+    texts = gramnet.text.texts.Texts.of([row["text"] for row in make_rows(50, 1)])
     assert np.abs(together.model.members[1].scores(texts) - alone.scores(texts)).mean() < 0.05

@@ -15,11 +15,12 @@ from hypothesis import strategies as st
 
 from gramnet import InputError, limits
 from gramnet.config import load_config
-from gramnet.data import json_lines, records
-from gramnet.data.cells import Cells
+from gramnet.data.formats import json_rows as json_lines
+from gramnet.data.formats import records
 from gramnet.data.rows import read_corpus
 from gramnet.data.sources import open_source
-from gramnet.data.textfile import TextFile
+from gramnet.runtime.files import TextFile
+from gramnet.text.cells import Cells
 from tests.conftest import write_rows
 
 ROWS = [("late, again", "NA"), ('say "hi"', "007"), ("None", "1.0"), ("naïve; text\nover lines", "NA"), ("null", "007")]

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from benchmarks.textbook import TEXTBOOK
 from gramnet.config import Training
 from gramnet.config.models import CharCnn, Lstm, WordCnn
-from gramnet.data.ragged import Ragged
 from gramnet.models import module_of, word_cnn_kernel
-from gramnet.training.optimizers import EPSILON, RHO, RowAdadelta, RowAdagrad, make_optimizers, rate_share
-from gramnet.training.step import Stepper, batch_arrays
+from gramnet.runtime.ragged import Ragged
+from gramnet.training.neural.optimizers import EPSILON, RHO, RowAdadelta, RowAdagrad, make_optimizers, rate_share
+from gramnet.training.neural.step import Stepper, batch_arrays
 
 PLAIN = {"dropout": 0, "token_dropout": 0}
 WORDS = PLAIN | {"vector_dropout": 0, "dim": 12, "init_std": 0.5}

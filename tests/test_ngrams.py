@@ -15,8 +15,9 @@ from sklearn.svm import LinearSVC
 
 import gramnet
 from gramnet import NgramVectorizer
-from gramnet.data.texts import Texts
-from gramnet.training import descent, linear
+from gramnet.text.texts import Texts
+from gramnet.training.linear import descent
+from gramnet.training.linear import fit as linear
 from tests.conftest import TOPICS, make_rows, python
 
 COUNTS = {"tf": "count", "idf": "off", "norm": "none"}

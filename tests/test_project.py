@@ -13,8 +13,8 @@ import pytest
 from gramnet.config import Config, load_config
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["errors", "printable", "limits", "config", "data", "models", "folder", "classifier", "evaluation", "training"]
-LAYERS += ["export", "estimator", "cli", "__main__", "__init__"]
+LAYERS = ["errors", "printable", "limits", "config", "runtime", "text", "data", "models", "folder", "classifier"]
+LAYERS += ["evaluation", "training", "runs", "experiments", "deployment", "sklearn", "cli", "__main__", "__init__"]
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.stem)

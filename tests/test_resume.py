@@ -12,9 +12,10 @@ import pytest
 
 import gramnet
 from gramnet.config import load_config
-from gramnet.training import descent, linear
+from gramnet.runs.run import run
+from gramnet.training.linear import descent
+from gramnet.training.linear import fit as linear
 from gramnet.training.progress import Progress
-from gramnet.training.run import run
 from tests.conftest import TOPICS, config_for, make_rows, model_of
 
 

@@ -16,9 +16,10 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import gramnet
-from gramnet.data import cache, ragged
-from gramnet.training import step
-from gramnet.training.run_folder import RunFolder
+from gramnet.runs.folder import RunFolder
+from gramnet.runtime import ragged
+from gramnet.text import cache
+from gramnet.training.neural import step
 from tests.conftest import SMALL, TOPICS, config_for, make_rows, model_of, python, write_rows
 
 
@@ -192,7 +193,7 @@ def test_init_from_keeps_old_labels_and_learns_new_ones(trained):
     assert classifier.labels == ["apple", "kiwi", "mango", "zebra"]
     assert classifier.predict(["my broken cracked faulty", "the refund invoice card"]) == ["kiwi", "apple"]
     still = gramnet.train({"training": training | {"learning_rate": 1e-9, "vector_learning_rate": 1e-9}}, data=new)
-    before, after = (each.scores(gramnet.data.texts.Texts.of(["late parcel"])) for each in (trained("word_cnn"), still))
+    before, after = (each.scores(gramnet.text.texts.Texts.of(["late parcel"])) for each in (trained("word_cnn"), still))
     np.testing.assert_allclose(after[:, [0, 2, 3]], before, atol=1e-4)
     with pytest.raises(gramnet.InputError, match="its model.name is word_cnn"):
         gramnet.train({"training": training}, data=new, model="lstm")

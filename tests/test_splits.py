@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import gramnet
 from gramnet.config import load_config
-from gramnet.data.batches import scoring_batches, training_batches
-from gramnet.training.plan import prepare
+from gramnet.runs.plan import prepare
+from gramnet.text.batches import scoring_batches, training_batches
 from gramnet.training.progress import Progress
 from tests.conftest import config_for, make_rows
 

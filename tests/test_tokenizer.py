@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gramnet.config.models import Tokenizing
-from gramnet.data.hashing import KeyIndex, copy_keys, hash_words
-from gramnet.data.texts import Texts
-from gramnet.data.tokenizer import Tokenizer
 from gramnet.errors import InputError
+from gramnet.text.hashing import KeyIndex, copy_keys, hash_words
+from gramnet.text.texts import Texts
+from gramnet.text.tokenizer import Tokenizer
 
 # The rules as a pattern, for the characters that the property test draws from.
 WORD = r"[\p{Latin}\p{Devanagari}\p{Nd}\p{M}]"

@@ -10,10 +10,10 @@ import pytest
 import safetensors.numpy
 
 import gramnet
-from gramnet.data.texts import Texts
-from gramnet.data.thesaurus import Thesaurus
-from gramnet.data.tokenizer import Tokenizer
-from gramnet.data.vectors import load_vectors
+from gramnet.text.texts import Texts
+from gramnet.text.thesaurus import Thesaurus
+from gramnet.text.tokenizer import Tokenizer
+from gramnet.text.vectors import load_vectors
 from tests.conftest import FILLER, SMALL, TOPICS, config_for, make_rows
 
 WORDS = ["the", "new york", "2", "naïve", "late"]

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from gramnet.cli.display import say, say_json, say_table
 from gramnet.cli.progress import Shown
-from gramnet.training.benchmark import Result, benchmark
+from gramnet.experiments.benchmark import Result, benchmark
 
 
 def run(arguments: Namespace) -> None:

@@ -6,7 +6,7 @@ from gramnet.cli.display import say, say_json, say_table
 from gramnet.cli.progress import Shown
 from gramnet.evaluation.evaluate import assess
 from gramnet.evaluation.report import check_destination, write_report
-from gramnet.training.compare import compare
+from gramnet.experiments.compare import compare
 
 
 def run(arguments: Namespace) -> None:

@@ -2,7 +2,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from gramnet.cli.display import say, say_table, warn
-from gramnet.export.folder import export, parse_size
+from gramnet.deployment.export import export, parse_size
 
 
 def run(arguments: Namespace) -> None:

@@ -12,14 +12,14 @@ from typing import Any
 
 from gramnet.classifier import load
 from gramnet.config import Data
-from gramnet.data.files import format_of, read_file
-from gramnet.data.output import write_tables
+from gramnet.data.formats.read import format_of, read_file
+from gramnet.data.formats.write import write_tables
 from gramnet.data.sources import open_source
 from gramnet.data.table import Table
 from gramnet.errors import InputError
 from gramnet.evaluation.predictions import data_settings, with_predictions
-from gramnet.folder import replacing
 from gramnet.printable import printable
+from gramnet.runtime.atomic import replacing
 
 WRITTEN = ("csv", "tsv", "jsonl", "parquet")
 

@@ -9,7 +9,7 @@ def run(arguments: Namespace) -> None:
     from gramnet.cli.display import say
     from gramnet.cli.evaluate import show
     from gramnet.cli.progress import Shown
-    from gramnet.training import run as runs
+    from gramnet.runs import run as runs
 
     config = runs.request(
         arguments.config, arguments.settings, arguments.data, arguments.model, arguments.out, arguments.resume

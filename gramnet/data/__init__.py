@@ -1,1 +1,1 @@
-"""Files and hub sets to labelled rows and splits; texts to tokens, n-grams and batches."""
+"""Sources to rows, and rows to splits."""

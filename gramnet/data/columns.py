@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from gramnet.config import Data
-from gramnet.data.hashing import hash_words
-from gramnet.data.kernels import Array
 from gramnet.data.table import Table, cell_text, matches
-from gramnet.data.textfile import TextFile
-from gramnet.data.texts import Texts, as_strings
 from gramnet.errors import InputError, listing
+from gramnet.runtime.files import TextFile
+from gramnet.runtime.jit import Array
+from gramnet.text.hashing import hash_words
+from gramnet.text.texts import Texts, as_strings
 
 Label = str | tuple[str, ...] | None  # one class, any number of classes, or not labelled
 _UNNAMED_FORMATS = ("lines", "fasttext", "folder")  # their columns are always "text" and "label"

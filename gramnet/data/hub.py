@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gramnet.data.files import arrow_tables
+from gramnet.data.formats.read import arrow_tables
 from gramnet.data.table import Table
 from gramnet.errors import InputError
 

@@ -6,15 +6,15 @@ import numpy as np
 
 from gramnet.config import Config
 from gramnet.config.models import CharCnn, Ngrams, Tokenizing, WordCnn, WordNetwork, leaves
-from gramnet.data.encoders import CharEncoder, Encoder, WordEncoder, frequent_words
-from gramnet.data.features import Columns, frequencies
-from gramnet.data.kernels import Array
 from gramnet.data.labels import label_order
 from gramnet.data.rows import SPLITS, Corpus, read_corpus
 from gramnet.data.sources import open_source
 from gramnet.data.table import Note
-from gramnet.data.texts import Texts
-from gramnet.data.tokenizer import Tokenizer
+from gramnet.runtime.jit import Array
+from gramnet.text.encoders import CharEncoder, Encoder, WordEncoder, frequent_words
+from gramnet.text.features import Columns, frequencies
+from gramnet.text.texts import Texts
+from gramnet.text.tokenizer import Tokenizer
 
 TOP = 20
 TOP_BY_LABEL = 10

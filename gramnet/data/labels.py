@@ -9,9 +9,9 @@ import numpy as np
 
 from gramnet import limits
 from gramnet.data.columns import Label
-from gramnet.data.kernels import Array
 from gramnet.data.table import Table, fold_name
 from gramnet.errors import InputError, listing
+from gramnet.runtime.jit import Array
 
 
 class LabelIndex:

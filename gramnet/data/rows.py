@@ -5,14 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from gramnet.data.columns import class_names, hash_ids, labels_of, texts_of, times_of, weights_of
-from gramnet.data.hashing import copy_keys
-from gramnet.data.kernels import Array, ahead
 from gramnet.data.labels import LabelIndex, indicators
-from gramnet.data.ragged import Growing, Spool
 from gramnet.data.sources import Source
 from gramnet.data.table import Note
-from gramnet.data.texts import Texts
 from gramnet.errors import InputError, listing
+from gramnet.runtime.jit import Array
+from gramnet.runtime.ragged import Growing, Spool
+from gramnet.runtime.threads import ahead
+from gramnet.text.hashing import copy_keys
+from gramnet.text.texts import Texts
 
 SPLITS = ("train", "validation", "test", "holdout")
 

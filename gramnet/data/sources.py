@@ -10,10 +10,10 @@ from typing import Any
 
 from gramnet.config import Data
 from gramnet.data import hub
-from gramnet.data.files import arrow_tables, format_of, read_file
+from gramnet.data.formats.read import arrow_tables, format_of, read_file
 from gramnet.data.table import TABLE_ROWS, Note, Table
-from gramnet.data.textfile import TextFile
 from gramnet.errors import InputError, listing, suggest
+from gramnet.runtime.files import TextFile
 
 SAMPLE = Path(__file__).parent / "sample"
 _SPLITS = {"train": "train", "test": "test"} | dict.fromkeys(("validation", "valid", "val", "dev"), "validation")

@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from gramnet.config import Config
-from gramnet.data.hashing import KeyIndex, join
-from gramnet.data.kernels import Array, kernel
 from gramnet.data.labels import label_order
 from gramnet.data.rows import SPLITS, Corpus, Rows
 from gramnet.data.table import Note
 from gramnet.errors import InputError, listing, suggest
+from gramnet.runtime.jit import Array, kernel
+from gramnet.text.hashing import KeyIndex, join
 
 TRAIN, VALIDATION, TEST, HOLDOUT = range(len(SPLITS))
 MOST_ROWS = {VALIDATION: 10_000, TEST: 100_000, HOLDOUT: 50_000}  # more would cost training rows and add no certainty

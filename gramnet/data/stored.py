@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from gramnet.data.kernels import Array, offsets_of
-from gramnet.data.ragged import Ragged
 from gramnet.data.rows import Rows
-from gramnet.data.texts import Texts
 from gramnet.errors import InputError
+from gramnet.runtime.jit import Array
+from gramnet.runtime.ragged import Ragged, offsets_of
+from gramnet.text.texts import Texts
 
 SUPERSEDED = "checkpoint/superseded"  # stands in a run while a new model is being trained in place of its own
 

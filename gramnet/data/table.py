@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from gramnet.data.cells import Cells
 from gramnet.errors import InputError, listing
+from gramnet.text.cells import Cells
 
 Note = Callable[[str], None]  # tells the user something that is not an error
 TABLE_ROWS, TABLE_BYTES = 16_384, 4 << 20  # readers yield tables of about this size

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from gramnet.classifier import Classifier
-from gramnet.data.kernels import Array
 from gramnet.data.rows import Rows
 from gramnet.evaluation.metrics import Counts
+from gramnet.runtime.jit import Array
 
 _NEWTON_STEPS = 50
 _BLEND_PRIOR = 40.0  # pulls a blend towards equal shares, which a few hundred rows cannot improve on

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gramnet.data.kernels import Array
 from gramnet.evaluation.metrics import Z95
+from gramnet.runtime.jit import Array
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ import numpy as np
 
 from gramnet.classifier import Classifier
 from gramnet.config import Decision
-from gramnet.data.kernels import Array
 from gramnet.data.splits import Splits
 from gramnet.evaluation.metrics import is_right
+from gramnet.runtime.jit import Array
 
 ALWAYS = 2.0  # no confidence reaches this
 _CANDIDATES = 200

@@ -11,20 +11,21 @@ import numpy as np
 from gramnet.classifier import Classifier, load
 from gramnet.config import Data
 from gramnet.data.columns import labels_of, texts_of
-from gramnet.data.hashing import copy_keys
-from gramnet.data.kernels import Array, ahead
 from gramnet.data.labels import LabelIndex, indicators
 from gramnet.data.rows import Rows
 from gramnet.data.sources import open_source
 from gramnet.data.stored import SUPERSEDED, StoredTest
 from gramnet.data.table import Note
-from gramnet.data.texts import Texts
 from gramnet.errors import InputError, listing
 from gramnet.evaluation.metrics import Evaluation, Mistake, Scorecard
 from gramnet.evaluation.predictions import data_settings
 from gramnet.evaluation.published import published_errors
 from gramnet.models.blend import leaf_models
 from gramnet.models.network import NetworkModel
+from gramnet.runtime.jit import Array
+from gramnet.runtime.threads import ahead
+from gramnet.text.hashing import copy_keys
+from gramnet.text.texts import Texts
 
 MISTAKES = 20
 BATCH_BYTES = 4 << 20

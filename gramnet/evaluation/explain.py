@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from gramnet.classifier import Classifier, Prediction
-from gramnet.data.kernels import Array
-from gramnet.data.texts import Texts, tidy
-from gramnet.data.tokenizer import Tokenizer
 from gramnet.errors import InputError
 from gramnet.models.blend import leaf_models
 from gramnet.models.linear import LinearModel
+from gramnet.runtime.jit import Array
+from gramnet.text.texts import Texts, tidy
+from gramnet.text.tokenizer import Tokenizer
 
 LONGEST_SPAN = 3
 MOST_PIECES = 128  # a longer text is cut into this many runs of tokens

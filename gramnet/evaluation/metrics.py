@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gramnet.data.kernels import Array
+from gramnet.runtime.jit import Array
 
 Z95 = 1.959964
 MATRIX_CLASSES = 500  # past this, a confusion matrix is too large to be of use

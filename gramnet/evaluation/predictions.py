@@ -7,9 +7,9 @@ from typing import Any
 from gramnet.classifier import Classifier
 from gramnet.config import Data, load_config
 from gramnet.data.columns import texts_of
-from gramnet.data.kernels import ahead
 from gramnet.data.table import Note, Shares, Table
 from gramnet.errors import InputError
+from gramnet.runtime.threads import ahead
 
 ADDED = ("prediction", "confidence")
 

@@ -13,8 +13,8 @@ from gramnet.evaluation.evaluate import Assessment
 from gramnet.evaluation.explain import explain
 from gramnet.evaluation.metrics import Evaluation, Mistake
 from gramnet.evaluation.summary import class_rows, confusions, headline
-from gramnet.folder import write_text
 from gramnet.printable import printable
+from gramnet.runtime.atomic import write_text
 
 SHOWN_CHARACTERS = 3000
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"

@@ -5,8 +5,8 @@ from types import ModuleType
 from typing import Any, Protocol
 
 from gramnet.config.models import AnyModel, Network
-from gramnet.data.kernels import Array
-from gramnet.data.texts import Texts
+from gramnet.runtime.jit import Array
+from gramnet.text.texts import Texts
 
 State = dict[str, Any]  # JSON values, with NumPy arrays at any depth
 

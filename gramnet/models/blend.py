@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gramnet.config.models import Blend
-from gramnet.data.kernels import Array
-from gramnet.data.texts import Texts
 from gramnet.models import Model, State, restore_model
+from gramnet.runtime.jit import Array
+from gramnet.text.texts import Texts
 
 
 @dataclass

@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from gramnet.config.models import DvNgram, Ngrams, Tokenizing
-from gramnet.data.features import Columns, Matrix
-from gramnet.data.hashing import join, scramble
-from gramnet.data.kernels import Array, kernel, prefetch
-from gramnet.data.texts import Texts
 from gramnet.models import State, shaped
 from gramnet.models.linear import apply, saved_weights
+from gramnet.runtime.jit import Array, kernel, prefetch
+from gramnet.text.features import Columns, Matrix
+from gramnet.text.hashing import join, scramble
+from gramnet.text.texts import Texts
 
 NOISE_SLOTS = 1 << 21
 _GAMMA = np.uint64(0x9E3779B97F4A7C15)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gramnet.config.models import WordNetwork
-from gramnet.data.encoders import UNKNOWN
+from gramnet.text.encoders import UNKNOWN
 
 
 class Mlp(nn.Module):

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gramnet.config.models import Linear
-from gramnet.data.features import Matrix, NgramFeaturizer
-from gramnet.data.kernels import Array, kernel, prefetch
-from gramnet.data.texts import Texts
 from gramnet.models import State, shaped
+from gramnet.runtime.jit import Array, kernel, prefetch
+from gramnet.text.features import Matrix, NgramFeaturizer
+from gramnet.text.texts import Texts
 
 WIDE = 12  # from this many columns of scores, it pays to vectorise over them instead of over a row's entries
 NAMED_NGRAMS = 30

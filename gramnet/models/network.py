@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from gramnet.config.models import WordCnn
-from gramnet.data.batches import padded_width, scoring_batches
-from gramnet.data.cache import encode_all
-from gramnet.data.encoders import Encoder, load_encoder
-from gramnet.data.kernels import Array
-from gramnet.data.ragged import Ragged
-from gramnet.data.texts import Texts
 from gramnet.errors import require
 from gramnet.models import State
 from gramnet.models.word_cnn_kernel import WordCnnKernel
+from gramnet.runtime.jit import Array
+from gramnet.runtime.ragged import Ragged
+from gramnet.text.batches import padded_width, scoring_batches
+from gramnet.text.cache import encode_all
+from gramnet.text.encoders import Encoder, load_encoder
+from gramnet.text.texts import Texts
 
 Forward = Callable[[Array], Array]  # [batch, width] int64 ids to [batch, classes] logits
 CPU_CELLS, GPU_CELLS = 1 << 13, 1 << 17  # ids in a batch

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gramnet.data.kernels import Array, kernel
 from gramnet.models.lanes import LANES, add_product, load, repeat, store
+from gramnet.runtime.jit import Array, kernel
 
 
 def for_product(weight: Array) -> Array:

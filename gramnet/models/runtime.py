@@ -9,10 +9,10 @@ import torch
 from torch import nn
 
 from gramnet import limits
-from gramnet.data.kernels import Array
 from gramnet.errors import InputError
 from gramnet.models import module_of, shaped
 from gramnet.models.network import Forward
+from gramnet.runtime.jit import Array
 
 _CUDNN_LOCK = threading.Lock()
 

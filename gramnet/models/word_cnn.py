@@ -8,11 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gramnet.config.models import WordCnn
-from gramnet.data.kernels import Array
 from gramnet.models.lanes import LANES
 from gramnet.models.layers import Mlp, WordTable
 from gramnet.models.word_cnn_kernel import tap_bounds
 from gramnet.models.word_cnn_training import best_windows, grouped, winning_pairs
+from gramnet.runtime.jit import Array
 
 
 class Network(nn.Module):

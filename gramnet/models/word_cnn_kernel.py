@@ -6,11 +6,12 @@ from itertools import accumulate
 import numpy as np
 
 from gramnet.config.models import WordCnn
-from gramnet.data.kernels import Array, in_threads, kernel, prefetch
-from gramnet.data.ragged import Ragged
 from gramnet.models import shaped
 from gramnet.models.lanes import LANES, add, if_at_least, load, repeat, store
 from gramnet.models.product import for_product, product
+from gramnet.runtime.jit import Array, kernel, prefetch
+from gramnet.runtime.ragged import Ragged
+from gramnet.runtime.threads import in_threads
 
 TABLE_BYTES = 1 << 30  # the most that is kept of the words' projections
 RUN_BYTES = 1 << 28  # about the most that one run of texts may take besides

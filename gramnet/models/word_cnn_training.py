@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gramnet.data.kernels import Array, kernel, prefetch
 from gramnet.models.lanes import LANES, add, if_at_least, load, repeat, store
+from gramnet.runtime.jit import Array, kernel, prefetch
 
 
 @kernel

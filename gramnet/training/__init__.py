@@ -1,1 +1,1 @@
-"""Fitting: the Lightning loop, the linear solver, and the run folder. The only package that imports Lightning."""
+"""Fitting one model."""

@@ -10,13 +10,13 @@ from gramnet.classifier import Classifier
 from gramnet.config import Config
 from gramnet.config.models import AnyModel, Blend, Network
 from gramnet.config.sections import Layout
-from gramnet.data.kernels import Array
 from gramnet.data.splits import Splits
 from gramnet.evaluation.calibration import blend_weights, calibrate
 from gramnet.evaluation.decision import choose_abstention
 from gramnet.folder import MANIFEST, pack, read_folder, write_folder
 from gramnet.models import restore_model
 from gramnet.models.blend import BlendModel
+from gramnet.runtime.jit import Array
 from gramnet.training.job import Fitted, Job
 
 
@@ -39,7 +39,7 @@ def fit_model(settings: AnyModel, splits: Splits, job: Job) -> Fitted:
     if isinstance(settings, Blend):
         return _fit_blend(settings, splits, job)
     # Imported by name, so that only a network brings in torch and Lightning.
-    module = "networks" if isinstance(settings, Network) else settings.name
+    module = "neural.fit" if isinstance(settings, Network) else f"linear.{settings.name}".replace(".linear", ".fit")
     return importlib.import_module(f"gramnet.training.{module}").fit(settings, splits, job)
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gramnet.config import Training
-from gramnet.data.kernels import Array
 from gramnet.models import Model
+from gramnet.runtime.jit import Array
 from gramnet.training.board import Board
 from gramnet.training.progress import Progress
 from gramnet.training.world import World

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gramnet.config import Training
-from gramnet.data.kernels import Array
 from gramnet.errors import InputError
+from gramnet.runtime.jit import Array
 
 R = TypeVar("R")
 

@@ -1,0 +1,1 @@
+"""The readers and writers of tables, with one library behind each."""

@@ -1,0 +1,155 @@
+"""A whole run: from a config to a folder with the model, its metrics and its logs."""
+
+import json
+import os
+import time
+from contextlib import closing
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from gramnet.classifier import Classifier, load
+from gramnet.config import Config, ConfigLike, Data, load_config
+from gramnet.config.loading import Overrides
+from gramnet.data.hub import BENCHMARKS
+from gramnet.data.stored import SUPERSEDED, StoredTest, TestRows
+from gramnet.errors import InputError
+from gramnet.evaluation.evaluate import Assessment, evaluate
+from gramnet.evaluation.metrics import Evaluation
+from gramnet.runs.folder import RunFolder, default_folder
+from gramnet.runs.launch import launch
+from gramnet.runs.plan import Plan, prepare
+from gramnet.runtime.atomic import write_text
+from gramnet.training.board import Board
+from gramnet.training.fit import fit_classifier
+from gramnet.training.progress import LoggedProgress, Progress
+from gramnet.training.world import World, joined, launched_world
+
+
+@dataclass(frozen=True)
+class Outcome:
+    classifier: Classifier
+    test: Evaluation | None
+    metrics: dict[str, Any]
+    validation_right: Any  # [validation rows] which were predicted rightly, before any refit
+
+
+def train(
+    config: ConfigLike = None,
+    overrides: Overrides = (),
+    *,
+    data: Any = None,
+    model: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+) -> Classifier:
+    """Train as `gramnet train` does, and return the saved classifier. Its `run` is the folder.
+
+    `config` is a path, a dict or a Config. `data` is a source, or a pandas, Polars or `datasets` table.
+    """
+    settings = request(config, overrides, data, model, out, resume)
+    return run(settings, out, resume, overwrite, LoggedProgress()).classifier
+
+
+def request(config: ConfigLike, overrides: Overrides, data: Any, model: str | None, out: Any, resume: bool) -> Config:
+    """The config that was asked for. A resumed run that names none takes its own."""
+    if resume and out is None:
+        raise InputError("--resume needs the run to go on with. Name it with --out RUN.")
+    if resume and config is None and (saved := RunFolder(Path(out)).config).exists():
+        config = saved
+    return load_config(config, overrides, data=data, model=model)
+
+
+def run(
+    config: Config, out: Any, resume: bool, overwrite: bool, progress: Progress, plan: Plan | None = None
+) -> Outcome:
+    if resume and overwrite:
+        raise InputError("--resume goes on with a run and --overwrite replaces it. Pass one of them.")
+    world = launched_world(config.training) or World()
+    several = world.size == 1 and config.training.devices * config.training.nodes > 1
+    if several and config.training.nodes > 1 and out is None:
+        raise InputError("With training.nodes above 1, give --out a folder that every machine can reach.")
+    if (
+        several and int(os.environ.get("NODE_RANK", 0)) and config.training.nodes > 1
+    ):  # the first machine owns the folder
+        return _spread(plan or prepare(config, progress), Path(out), progress)
+    with joined(world, config.training):
+        if out is not None:
+            world.first(lambda: RunFolder(Path(out)).check_free(resume, overwrite))
+        plan = plan or prepare(config, progress)
+        folder = RunFolder(Path(world.first(lambda: out or default_folder(config))))
+        try:
+            world.first(lambda: folder.claim(resume, overwrite))
+            if note := world.first(lambda: folder.begin(plan.config, plan.splits.fingerprint(), resume)):
+                progress.note(note)
+            progress.run = folder.path
+            return _spread(plan, folder.path, progress) if several else execute(plan, folder.path, progress, world)
+        except InputError:
+            if world.writes and folder.lock.is_locked and not resume:
+                folder.abandon()
+            raise
+        finally:
+            folder.lock.release()
+
+
+def execute(plan: Plan, path: Path, progress: Progress, world: World) -> Outcome:
+    """Fit, save, and then score the saved folder, so that `evaluate` is bound to give the same figures."""
+    folder, splits = RunFolder(path), plan.splits
+    started = time.perf_counter() - (folder.seconds_spent() if world.writes else 0)
+    with closing(Board(path if world.writes else None)) as board:
+        board.hyperparameters(plan.config.model_dump(mode="json"))
+        job = plan.job(progress, board=board, world=world, checkpoints=folder.checkpoints)
+        try:
+            fitted, probabilities = fit_classifier(plan.config, splits, job)
+        finally:
+            seconds = time.perf_counter() - started
+            if world.writes:
+                folder.spend(seconds)
+        validation = Assessment(fitted)
+        right = validation.add(splits.validation, probabilities) if len(probabilities) else None
+
+        def finish() -> tuple[Evaluation | None, dict[str, Any]]:
+            fitted.save(path / "model")
+            StoredTest(path).write(
+                TestRows(splits.whole("test"), splits.all_labels, _whole_benchmark(plan)), splits.seen_keys()
+            )
+            (path / SUPERSEDED).unlink(missing_ok=True)
+            saved.append(load(path, plan.config.training.device))
+            test = evaluate(saved[0]) if len(splits.members["test"]) else None
+            if test:
+                board.scalars(
+                    "test", {name: getattr(test, name) for name in ("accuracy", "macro_f1", "calibration_error")}, 0
+                )
+            shown = test or (validation.result() if right is not None else None)
+            if shown:
+                board.confusion(f"{'test' if test else 'validation'}/confusion", shown.confusion, shown.labels)
+            metrics = {
+                "rows": {name: len(members) for name, members in splits.members.items()},
+                "training_seconds": seconds,
+                "validation": None if right is None else asdict(validation.result()),
+                "test": test and asdict(test),
+                "notes": progress.notes,
+            }
+            write_text(path / "metrics.json", json.dumps(metrics, ensure_ascii=False))
+            return test, metrics
+
+        saved: list[Classifier] = []
+        test, metrics = world.first(finish)
+    return Outcome(saved[0] if saved else load(path, "cpu"), test, metrics, right)
+
+
+def _spread(plan: Plan, path: Path, progress: Progress) -> Outcome:
+    """The workers get the rows that were read here, and not the source."""
+    shared = replace(plan, config=plan.config.model_copy(update={"data": Data(cache=plan.config.data.cache)}))
+    return launch(
+        plan.config.training, partial(execute, shared, path, Progress()), partial(execute, plan, path, progress)
+    )
+
+
+def _whole_benchmark(plan: Plan) -> str | None:
+    source = plan.config.data.source
+    benchmark = BENCHMARKS.get(source) if isinstance(source, str) else None
+    rows = sum(len(members) for name, members in plan.splits.members.items() if name != "test")
+    return source if benchmark and rows == benchmark.train_rows and not plan.config.data.folds else None

@@ -1,0 +1,136 @@
+"""Texts to the ids that a network reads. Id 0 is padding."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from gramnet.config.models import CharCnn, WordNetwork
+from gramnet.errors import require
+from gramnet.runtime.jit import Array
+from gramnet.runtime.ragged import Ragged, offsets_of
+from gramnet.text.characters import POINT, SHIFT, SPACE
+from gramnet.text.hashing import KeyIndex, hash_words
+from gramnet.text.texts import Texts
+from gramnet.text.tokenizer import Tokenizer, first_positions
+
+UNKNOWN, FIRST_WORD = 1, 2
+
+
+class Encoder(Protocol):
+    size: int  # how many ids there are, padding included
+    limit: int  # how many of a text's ids the network reads
+
+    def whole(self, chunk: Texts) -> Ragged:
+        """Every id of every text, as int32."""
+
+    def coverage(self, chunk: Texts) -> tuple[int, int]:
+        """How many tokens or characters are known, and how many there are."""
+
+    def state(self) -> dict[str, Any]: ...
+
+
+def encode(encoder: Encoder, chunk: Texts) -> Ragged:
+    """The ids that the network reads: each text's first `limit`."""
+    ids = encoder.whole(chunk)
+    ids = Ragged(ids.values, ids.starts, np.minimum(ids.ends, ids.starts + encoder.limit))
+    if isinstance(encoder, CharEncoder) and encoder.reverse:
+        total = len(ids.values)
+        return Ragged(ids.values[::-1].copy(), total - ids.ends, total - ids.starts)
+    return ids
+
+
+def load_encoder(settings: WordNetwork | CharCnn, state: dict[str, Any]) -> Encoder:
+    if isinstance(settings, CharCnn):
+        return CharEncoder(settings)
+    return PieceEncoder(settings, state["tokenizer"]) if "tokenizer" in state else WordEncoder(settings, state["words"])
+
+
+def _known_counts(ids: Ragged) -> tuple[int, int]:
+    return int((ids.values != UNKNOWN).sum()), len(ids.values)
+
+
+class WordEncoder:
+    def __init__(self, settings: WordNetwork, words: Sequence[str]) -> None:
+        self.words, self.tokenizer = list(words), Tokenizer(settings)
+        self.index = KeyIndex(hash_words(self.words))
+        self.size, self.limit = FIRST_WORD + len(self.words), settings.max_tokens
+
+    def whole(self, chunk: Texts) -> Ragged:
+        tokens = self.tokenizer(chunk)
+        return Ragged.of(self.index.find(tokens.hashes) + FIRST_WORD, tokens.offsets)  # absent, -1, becomes UNKNOWN
+
+    def coverage(self, chunk: Texts) -> tuple[int, int]:
+        return _known_counts(self.whole(chunk))
+
+    def state(self) -> dict[str, Any]:
+        return {"words": self.words}
+
+
+def count_words(tokenizer: Tokenizer, texts: Texts) -> tuple[list[str], Array]:
+    """Every distinct word and its count, commonest first."""
+    index, words, counts = KeyIndex(), list[str](), np.zeros(1 << 16, np.int64)
+    for tokens in texts.map(tokenizer):
+        types = index.add(tokens.hashes)
+        words += tokenizer.words(tokens, first_positions(types, len(words)))
+        if index.size > len(counts):
+            counts = np.pad(counts, (0, index.size))
+        np.add.at(counts, types, 1)
+    order = np.argsort(-counts[: index.size], kind="stable")
+    return [words[i] for i in order.tolist()], counts[order]
+
+
+def frequent_words(settings: WordNetwork, texts: Texts) -> list[str]:
+    words, counts = count_words(Tokenizer(settings), texts)
+    # In a handful of texts no word may come twice, and a network that knew none could not learn.
+    return words[: min(int((counts >= settings.min_count).sum()) or len(words), settings.max_words)]
+
+
+class PieceEncoder:
+    """A hub model's own tokenizer, so that its token table lines up."""
+
+    def __init__(self, settings: WordNetwork, definition: str) -> None:
+        self.definition = definition
+        # The model's own padding and length limit belong to the transformer that it was made for.
+        plain = json.loads(definition) | {"padding": None, "truncation": None}
+        self.tokenizer = require("tokenizers", "tokenizers").Tokenizer.from_str(json.dumps(plain)).compile()
+        self.size, self.limit = FIRST_WORD + self.tokenizer.get_vocab_size(), settings.max_tokens
+        self.unknown = self.tokenizer.token_to_id(plain["model"].get("unk_token") or "<unk>")
+
+    def whole(self, chunk: Texts) -> Ragged:
+        def pieces() -> Ragged:
+            rows = [each.ids for each in self.tokenizer.encode_batch(list(chunk), add_special_tokens=False)]
+            ids = np.array([piece for row in rows for piece in row], np.int32)
+            ids = np.where(ids == self.unknown, np.int32(UNKNOWN), ids + FIRST_WORD)
+            return Ragged.of(ids, offsets_of(np.array(list(map(len, rows)), np.int64)))
+
+        return chunk.remember(self, pieces)
+
+    def coverage(self, chunk: Texts) -> tuple[int, int]:
+        return _known_counts(self.whole(chunk))
+
+    def state(self) -> dict[str, Any]:
+        return {"tokenizer": self.definition}
+
+
+class CharEncoder:
+    """Slot i of the alphabet is id i + 1. A space or any other character is 0, the zero vector, like padding."""
+
+    def __init__(self, settings: CharCnn) -> None:
+        self.size, self.limit = len(settings.alphabet) + 1, settings.length
+        self.lowercase, self.reverse = settings.lowercase, settings.reverse
+        self.ids = np.zeros(max(map(ord, settings.alphabet)) + 2, np.int32)
+        for slot, char in enumerate(settings.alphabet):
+            self.ids[ord(char)] = slot + 1
+
+    def whole(self, chunk: Texts) -> Ragged:
+        chars, offsets = chunk.characters(self.lowercase)
+        return Ragged.of(self.ids.take(chars & POINT, mode="clip"), offsets)
+
+    def coverage(self, chunk: Texts) -> tuple[int, int]:
+        visible = chunk.characters(self.lowercase)[0] >> SHIFT != SPACE
+        return int(np.count_nonzero(self.whole(chunk).values[visible])), int(visible.sum())
+
+    def state(self) -> dict[str, Any]:
+        return {}

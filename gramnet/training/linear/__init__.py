@@ -1,0 +1,1 @@
+"""Fitting the models that end in a linear solver. Nothing here imports torch."""

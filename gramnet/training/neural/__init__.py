@@ -1,0 +1,1 @@
+"""Fitting networks. This is the only package that imports Lightning."""
