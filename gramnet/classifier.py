@@ -1,20 +1,21 @@
 """The trained object: predict, save and load."""
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError
+from pydantic import BaseModel, ConfigDict, Field
 
 from gramnet import limits
-from gramnet.config import Config
+from gramnet.config import Config, Decision
 from gramnet.config.sections import Layout
 from gramnet.data.columns import user_blocks
 from gramnet.errors import InputError
-from gramnet.folder import MANIFEST, pack, read_folder, write_folder
+from gramnet.folder import MANIFEST, check_apart_from_runs, pack, read_folder, write_folder
+from gramnet.label_sets import SetRules
 from gramnet.models import Model, State, restore_model, shaped
 from gramnet.runtime.jit import Array
 from gramnet.runtime.threads import in_threads
@@ -22,6 +23,7 @@ from gramnet.text.texts import Texts
 
 BLOCK_BYTES = 4 << 20  # texts are scored this much at a time, which bounds the memory for their tokens
 BLOCK_ROWS = 16_384
+BLOCK_CELLS = 1 << 22  # texts x labels, which bounds the memory for their scores
 CALIBRATED_CELLS = 1 << 16  # to a thread at a time
 Prediction = str | list[str] | None
 
@@ -39,6 +41,8 @@ class Classifier:
     abstain_below: float | None = None
     users: Array | None = field(default=None, repr=False)  # the hashed ids that have weights of their own
     run: Path | None = None  # the run folder that it came from, if any
+    set_rules: SetRules = field(default_factory=SetRules, repr=False)  # multi-label
+    decision: Decision | None = field(default=None, repr=False)  # the target that `abstain_below` meets
 
     @property
     def multilabel(self) -> bool:
@@ -46,12 +50,27 @@ class Classifier:
 
     def predict(self, texts: Iterable[str], users: Iterable[Any] | None = None) -> list[Prediction]:
         """A label for each text: a list of labels for multi-label data, and None where the model abstains."""
-        return self.name(*self.decide(self.predict_proba(texts, users)))
+        return [name for block in self._blocks(texts, users) for name in self.name(*self.choose(block))]
 
     def predict_proba(self, texts: Iterable[str], users: Iterable[Any] | None = None) -> Array:
         """[texts, labels] probabilities, in the order of `labels`."""
-        blocks = user_blocks(texts, users, self.layout.escaped_newlines, BLOCK_ROWS)
-        return np.concatenate([self.probabilities(block) for block in blocks])
+        return np.concatenate([self.probabilities(block) for block in self._blocks(texts, users)])
+
+    def _blocks(self, texts: Iterable[str], users: Iterable[Any] | None) -> Iterator[Texts]:
+        return user_blocks(texts, users, self.layout.escaped_newlines, BLOCK_ROWS)
+
+    def slices(self, rows: int) -> list[slice]:
+        """Runs of rows whose scores take little memory, however many labels there are. There is at least one."""
+        step = max(BLOCK_CELLS // len(self.labels), 1)
+        return [slice(start, start + step) for start in range(0, rows or 1, step)]
+
+    def choose(self, texts: Texts) -> tuple[Array, Array]:
+        """As `decide`, from the texts."""
+        parts = self.slices(len(texts))
+        if len(parts) == 1:
+            return self.decide(self.probabilities(texts))
+        chosen, confidence = zip(*(self.decide(self.probabilities(texts.take(part))) for part in parts), strict=True)
+        return np.concatenate(chosen), np.concatenate(confidence)
 
     def probabilities(self, texts: Texts) -> Array:
         return self.calibrated(self.scores(texts))
@@ -61,7 +80,12 @@ class Classifier:
             return np.empty((0, len(self.labels)), np.float32)
         if texts.users is not None:  # a new user's n-grams would only collide with other people's
             texts = Texts(texts.utf8, None if self.users is None else texts.users * np.isin(texts.users, self.users))
-        return np.concatenate([self.model.scores(block) for block in texts.pieces(BLOCK_BYTES)])
+        scores = np.concatenate([self.model.scores(block) for block in texts.pieces(BLOCK_BYTES)])
+        if not np.isfinite(scores).all():
+            raise InputError(
+                "The model's scores are NaN or infinite, so its weights are damaged. Copy or train it again."
+            )
+        return scores
 
     def calibrated(self, scores: Array) -> Array:
         out, step = np.empty(scores.shape), max(CALIBRATED_CELLS // scores.shape[1], 1)
@@ -83,8 +107,7 @@ class Classifier:
         if self.thresholds is None:
             chosen = probabilities.argmax(1)
             return chosen, probabilities[np.arange(len(chosen)), chosen]
-        chosen = probabilities >= self.thresholds
-        return chosen, np.where(chosen, probabilities, 1 - probabilities).prod(1)
+        return self.set_rules.choose(probabilities, self.thresholds)
 
     def answers(self, confidence: Array) -> Array:
         """[texts] False where the model abstains."""
@@ -108,29 +131,44 @@ class Classifier:
             "offsets": self.offsets,
             "thresholds": self.thresholds,
             "abstain_below": self.abstain_below,
+            "decision": self.decision and self.decision.model_dump(mode="json"),
+            "set_rules": asdict(self.set_rules),
             "users": self.users,
             "model": self.model.state(),
         }
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a folder that needs nothing else to predict. It replaces a model that was saved there."""
-        path = Path(folder)
-        if (path / "model" / MANIFEST).exists():
-            raise InputError(f"{path} is a run folder, whose model matches its metrics. Save to another folder.")
+        check_apart_from_runs(path := Path(folder).expanduser())
         write_folder(path, pack(self.state()))
 
     @classmethod
     def restore(cls, state: State, device: str = "auto") -> "Classifier":
-        labels = [str(label) for label in state["labels"]]
-        if not 0 < len(labels) <= limits.CLASSES or not state["temperature"] > 0:
-            raise ValueError(f"it has {len(labels):,} labels and the temperature {state['temperature']}")
-        settings = Config.model_validate({"model": state["settings"]}).model
-        offsets, thresholds = (
-            None if state[key] is None else shaped(state[key], len(labels)) for key in ("offsets", "thresholds")
-        )
-        model = restore_model(settings, state["model"], len(labels), device)
-        fitted = state["temperature"], offsets, thresholds, state["abstain_below"], state.get("users")
-        return cls(model, labels, Layout(**state["layout"]), *fitted)
+        """Raises ValueError, or any other error, where the state is not one that `state` could have given."""
+        saved = _Saved.model_validate(state)
+        count, users = len(saved.labels), state.get("users")
+        offsets, thresholds = (None if state[k] is None else shaped(state[k], count) for k in ("offsets", "thresholds"))
+        if (offsets is not None or thresholds is not None) and not np.isfinite(offsets + thresholds).all():  # type: ignore[operator]
+            raise ValueError("an offset or a threshold is not a number")
+        if len(set(saved.labels)) < count or count < 2 - (offsets is not None):
+            raise ValueError("its labels are not two or more different names")
+        if users is not None and (users.dtype, users.ndim) != (np.uint64, 1):
+            raise ValueError("its users are not a list of hashes")
+        model = restore_model(Config.model_validate({"model": state["settings"]}).model, state["model"], count, device)
+        return cls(model, offsets=offsets, thresholds=thresholds, users=users, **dict(saved))
+
+
+class _Saved(BaseModel):
+    """A state's plain values."""
+
+    model_config = ConfigDict(allow_inf_nan=False, defer_build=True)
+
+    labels: list[str] = Field(min_length=1, max_length=limits.CLASSES)
+    layout: Layout
+    temperature: float = Field(gt=1e-100, lt=1e100)
+    abstain_below: float | None = Field(ge=0)
+    decision: Decision | None = None
+    set_rules: SetRules = SetRules()
 
 
 def load(folder: str | os.PathLike[str], device: str = "auto") -> Classifier:
@@ -145,9 +183,9 @@ def load(folder: str | os.PathLike[str], device: str = "auto") -> Classifier:
         raise InputError(f"{path}: {problem}. Give a run folder, or one that save or export wrote.")
     try:
         classifier = Classifier.restore(read_folder(model), device)
-    except InputError:
+    except (InputError, OSError, MemoryError):
         raise
-    except (ValueError, KeyError, TypeError, AttributeError, IndexError, SafetensorError) as error:
+    except Exception as error:  # an edited folder fails in many ways, and in several libraries
         problem = " ".join(str(error).split())[:300]
         raise InputError(f"{model} is not a valid model ({problem}). Copy it again from where it was saved.") from None
     classifier.run = path if is_run else None

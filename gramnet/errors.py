@@ -2,7 +2,8 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 
@@ -27,6 +28,17 @@ def listing(values: Iterable[object], most: int = 8) -> str:
     shown = [repr(v if len(v) <= 60 else v[:57] + "...") for v in map(str, values)]
     more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
     return ", ".join(shown[:most]) + more
+
+
+@contextmanager
+def undamaged(subject: object, remedy: str) -> Iterator[None]:
+    """Around the reading of one of gramnet's own files, which fails in many ways once it is truncated or edited."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"{subject} is damaged ({' '.join(str(error).split())[:300]}). {remedy}") from None
 
 
 def require(module: str, extra: str) -> ModuleType:

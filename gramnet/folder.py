@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -12,14 +13,16 @@ import safetensors.numpy
 
 from gramnet import limits
 from gramnet.errors import InputError
-from gramnet.runtime.atomic import replacing
+from gramnet.runtime.atomic import head, replacing
 from gramnet.runtime.jit import Array
 from gramnet.text.hashing import HASH
-from gramnet.text.tokenizer import RULES
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "model.json"
 _PART = re.compile(r"[a-z0-9_]+-[0-9a-f]{16}\.(safetensors|onnx)")  # named by content, so a new save overwrites none
+# How gramnet's own files begin. Another tool's file of the same name is never replaced.
+_MANIFEST_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"format_version":\s*\d+,.*"hash":\s*"fnv1a64', re.DOTALL)
+IDENTITY_START, METRICS_START = b'{"settings": {"data.', b'{"rows": {"train": '
 _REMEDY = "Copy the folder again from where it was saved."
 
 
@@ -48,7 +51,7 @@ def pack(state: dict[str, Any]) -> dict[str, bytes]:
             return [split(value, f"{path}/{i}") for i, value in enumerate(node)]
         return node
 
-    manifest = {"format_version": FORMAT_VERSION, "tokens": RULES, "hash": HASH} | split(state, "")
+    manifest = {"format_version": FORMAT_VERSION, "hash": HASH} | split(state, "")
     weights = safetensors.numpy.save(arrays)
     manifest["arrays"] = f"weights-{_digest(weights)}.safetensors"
     files = {manifest["arrays"]: weights}
@@ -59,33 +62,78 @@ def pack(state: dict[str, Any]) -> dict[str, bytes]:
     return files | {MANIFEST: _json(manifest | {"checksum": _checksum(manifest)})}
 
 
-def write_folder(folder: Path, files: dict[str, bytes]) -> None:
-    if folder.exists() and not folder.is_dir():
+def is_run(folder: Path) -> bool:
+    """Whether gramnet trained in this folder. Any one sign may have been deleted or damaged."""
+    return (
+        head(folder / "checkpoint/run.json").startswith(IDENTITY_START)
+        or head(folder / "metrics.json").startswith(METRICS_START)
+        or ((folder / "test/seen.npy").is_file() and _holds_model(folder / "model"))
+    )
+
+
+def own_files(folder: Path) -> list[Path]:
+    """The files of a run or a model whose names an output could take."""
+    inner = [path for name in ("test", "holdout", "checkpoint") for path in (folder / name).glob("*.json")]
+    return [folder / MANIFEST, folder / "model" / MANIFEST, *([folder / "metrics.json", *inner] * is_run(folder))]
+
+
+def check_apart_from_runs(folder: Path) -> None:
+    """A run's model must stay the one that its scores and test rows describe."""
+    inside = any(each.name.lower() == "model" and is_run(each.parent) for each in (folder.absolute(), folder.resolve()))
+    if inside or is_run(folder):
+        raise InputError(
+            f"{folder} holds the original of a run's model, which matches its metrics. Choose another folder."
+        )
+    if (folder / "model" / MANIFEST).exists():
+        raise InputError(
+            f"{folder} holds a model in {folder / 'model'}, which would hide this one. Choose another folder."
+        )
+
+
+def check_replaceable(folder: Path) -> None:
+    if os.path.lexists(folder) and not folder.is_dir():
         raise InputError(f"{folder} is a file. A model is saved as a folder; choose another path.")
-    if (folder / MANIFEST).exists() and not any(_PART.fullmatch(path.name) for path in folder.iterdir()):
+    if os.path.lexists(folder / MANIFEST) and not _holds_model(folder):
         raise InputError(f"{folder} holds a {MANIFEST} that is not gramnet's. Choose another folder.")
+
+
+def write_folder(folder: Path, files: dict[str, bytes]) -> None:
+    check_replaceable(folder)
     folder.mkdir(parents=True, exist_ok=True)
+    stale = [path for path in folder.iterdir() if path.name not in files and _is_part(path)]
     for name, content in files.items():
         with replacing(folder / name) as draft:
             draft.write_bytes(content)
-    for path in folder.iterdir():
-        if _PART.fullmatch(path.name) and path.name not in files:
-            path.unlink()
+    for path in stale:
+        path.unlink()
+
+
+def _holds_model(folder: Path) -> bool:
+    start = head(folder / MANIFEST, 400)
+    return bool(_MANIFEST_START.match(start)) or (len(start) < 400 and any(map(_is_part, folder.glob("weights-*"))))
+
+
+def _is_part(path: Path) -> bool:
+    """Whether the file is named by its content, as only a model's are."""
+    if not (_PART.fullmatch(path.name) and path.is_file()):
+        return False
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16] in path.name
 
 
 def read_folder(folder: Path) -> dict[str, Any]:
     """The state that was saved. It reads only files directly in the folder, and runs nothing from them."""
     path = folder / MANIFEST
-    if path.stat().st_size > limits.MANIFEST_BYTES:
+    if _inside(folder, MANIFEST).stat().st_size > limits.MANIFEST_BYTES:
         raise InputError(f"{path} is over the limit of {limits.MANIFEST_BYTES:,} bytes. {_REMEDY}")
     try:
-        manifest = json.loads(_inside(folder, MANIFEST).read_bytes().decode("utf-8-sig"))
+        manifest = json.loads(path.read_bytes().decode("utf-8-sig"))
         version = manifest["format_version"]
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is truncated, or is not a gramnet model ({error}). {_REMEDY}") from None
-    if version != FORMAT_VERSION:
+    if version not in (1, FORMAT_VERSION):
         raise InputError(
-            f"{path} has format version {version!r}, and this gramnet reads {FORMAT_VERSION}. Upgrade gramnet."
+            f"{path} has format version {version!r}, and this gramnet reads up to {FORMAT_VERSION}. Upgrade gramnet."
         )
     if manifest.pop("checksum", None) != _checksum(manifest):
         raise InputError(f"{path} was edited or damaged: its checksum does not match. {_REMEDY}")
@@ -100,7 +148,15 @@ def read_folder(folder: Path) -> dict[str, Any]:
             return _verified(folder, node["$file"]).read_bytes()
         return arrays[node["$array"]] if "$array" in node else {key: join(value) for key, value in node.items()}
 
-    return dequantised(join(manifest))
+    state = dequantised(join(manifest))
+    return state | {"settings": _from_version_1(state["settings"])} if version == 1 else state
+
+
+def _from_version_1(settings: dict[str, Any]) -> dict[str, Any]:
+    """Its models keep the token rules that they were trained with. All else that version 2 adds is optional."""
+    if "members" in settings:
+        return settings | {"members": list(map(_from_version_1, settings["members"]))}
+    return settings | {"token_rules": 1}
 
 
 def dequantised(node: Any) -> Any:
@@ -120,9 +176,8 @@ def _verified(folder: Path, name: str) -> Path:
     path = _inside(folder, name)
     if path.stat().st_size > 8 * limits.WEIGHTS:
         raise InputError(f"{path} is over the limit of {8 * limits.WEIGHTS:,} bytes. {_REMEDY}")
-    with path.open("rb") as file:
-        if hashlib.file_digest(file, "sha256").hexdigest()[:16] not in name:
-            raise InputError(f"{path} is truncated or was edited: its checksum does not match. {_REMEDY}")
+    if not _is_part(path):
+        raise InputError(f"{path} is truncated or was edited: its checksum does not match. {_REMEDY}")
     return path
 
 

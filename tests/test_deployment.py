@@ -37,7 +37,7 @@ def test_folders_in_format_version_1_still_open(name):
     [
         ("*.json", lambda content: content[:-20], "is truncated"),
         ("*.json", lambda content: content.replace(b"zebra", b"horse"), "was edited"),
-        ("*.json", lambda content: content.replace(b'"format_version":1', b'"format_version":2'), "version 2.*Upgrade"),
+        ("*.json", lambda content: content.replace(b'"format_version":2', b'"format_version":3'), "version 3.*Upgrade"),
         ("*.safetensors", lambda content: content[:-20], "is truncated or was edited"),
         ("*.safetensors", lambda content: content[:-1] + bytes([content[-1] ^ 1]), "is truncated or was edited"),
     ],

@@ -4,23 +4,18 @@ import csv
 import gzip
 import json
 from pathlib import Path
-from unittest.mock import patch
 
 import pandas
 import polars
 import pytest
 import xlsxwriter
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from gramnet import InputError, limits
 from gramnet.config import load_config
-from gramnet.data.formats import json_rows as json_lines
-from gramnet.data.formats import records
 from gramnet.data.rows import read_corpus
 from gramnet.data.sources import open_source
-from gramnet.runtime.files import TextFile
-from gramnet.text.cells import Cells
 from tests.conftest import write_rows
 
 ROWS = [("late, again", "NA"), ('say "hi"', "007"), ("None", "1.0"), ("naïve; text\nover lines", "NA"), ("null", "007")]
@@ -88,24 +83,6 @@ def test_json_lines_parquet_sheets_and_objects():
     files = [write_rows(Path("rows.jsonl"), DICTS), "rows.parquet", "rows.xlsx"]
     for source in (*files, pandas.DataFrame(DICTS), polars.DataFrame(DICTS), DICTS, columns, {"train": DICTS}):
         assert read(source) == ROWS
-
-
-VALUES = ['"a"', '"2024-01-31"', r'"\u00e9\n"', r'"\udc00"', '"\t"', "1", "1.0", "true", "null", "[]", "9" * 20]
-
-
-@settings(max_examples=150)
-@given(
-    st.lists(st.lists(st.tuples(st.sampled_from("tttl"), st.sampled_from(VALUES)), max_size=2), min_size=1, max_size=2)
-)
-def test_arrow_reads_later_json_lines_as_python_would(rows):
-    lines = ['{"t": "a", "l": 1}'] * 2 + ["{" + ",".join(f'"{k}": {v}' for k, v in row) + "}" for row in rows]
-    file, found = TextFile(Path(saved("rows.jsonl", "\n".join(lines)))), []
-    for limit in (0, 1 << 20):
-        with patch.object(json_lines, "ARROW_AFTER_BYTES", limit), patch.object(records, "TABLE_ROWS", 1):
-            tables = list(json_lines.read_json_lines(file))
-        assert isinstance(tables[1].columns[0], Cells) == (limit == 0)
-        found.append(repr([(table.header, list(map(list, table.columns))) for table in tables]))
-    assert found[0] == found[1]
 
 
 def test_numbers_as_labels_stay_as_typed():

@@ -13,7 +13,8 @@ import pytest
 from gramnet.config import Config, load_config
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["errors", "printable", "limits", "config", "runtime", "text", "data", "models", "folder", "classifier"]
+LAYERS = ["errors", "printable", "limits", "config", "runtime", "text", "data", "models", "folder"]
+LAYERS += ["label_sets", "classifier"]
 LAYERS += ["evaluation", "training", "runs", "experiments", "deployment", "sklearn", "cli", "__main__", "__init__"]
 
 

@@ -49,7 +49,10 @@ def parse(argv: list[str]) -> argparse.Namespace:
     )
     predict.add_argument("--text", action="append", help="a text to classify; may be repeated")
     predict.add_argument("--user", help="the user of the --text, for a personalised model")
-    predict.add_argument("--out", metavar="FILE", help=".csv, .tsv, .jsonl or .parquet (default: standard output)")
+    predict.add_argument(
+        "--out", metavar="FILE", help=".csv, .tsv, .jsonl, .json, .parquet or .xlsx (default: standard output)"
+    )
+    predict.add_argument("--exact", action="store_true", help="leave formulas in CSV and TSV unguarded, for programs")
 
     inspect = command("inspect", "describe a source: labels, lengths, n-grams and faults", "data.label=topic")
     inspect.add_argument("source", metavar="SOURCE", help=_SOURCE)
@@ -79,9 +82,12 @@ def parse(argv: list[str]) -> argparse.Namespace:
     benchmark.add_argument("--seeds", type=_positive, default=1, metavar="N")
     benchmark.add_argument("--folds", type=_positive, metavar="K", help="cross-validate on all of each source's rows")
 
-    export = command("export", "write a folder that predicts without torch, with ONNX graphs", run=True)
+    export = command(
+        "export", "write a folder that predicts without torch, with ONNX graphs", "data.text=body", run=True
+    )
     export.add_argument("--out", required=True, metavar="DIR")
     export.add_argument("--max-size", metavar="SIZE", help="prune and quantise until the folder fits, such as 2MB")
+    export.add_argument("--data", metavar="SOURCE", help="new labelled rows, to calibrate the compressed model on")
 
     compare.add_argument("--out", metavar="DIR", help="where the runs go (default: a new folder under runs/)")
     benchmark.add_argument(

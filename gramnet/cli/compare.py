@@ -4,6 +4,8 @@ from pathlib import Path
 from gramnet.classifier import load
 from gramnet.cli.display import say, say_json, say_table
 from gramnet.cli.progress import Shown
+from gramnet.config import Data
+from gramnet.data.sources import input_files
 from gramnet.evaluation.evaluate import assess
 from gramnet.evaluation.report import check_destination, write_report
 from gramnet.experiments.compare import compare
@@ -11,7 +13,7 @@ from gramnet.experiments.compare import compare
 
 def run(arguments: Namespace) -> None:
     models = [name.strip() for name in arguments.models.split(",") if name.strip()]
-    report = check_destination(arguments.report) if arguments.report else None
+    report = check_destination(arguments.report, input_files(Data(source=arguments.data))) if arguments.report else None
     with Shown() as progress:
         result = compare(arguments.data, models, arguments.settings, arguments.out and Path(arguments.out), progress)
     chosen = next(entry for entry in result.models if entry.model == result.recommended)

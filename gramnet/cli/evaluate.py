@@ -1,8 +1,11 @@
 from argparse import Namespace
+from collections.abc import Collection
 from pathlib import Path
 
 from gramnet.classifier import load
 from gramnet.cli.display import say_json, say_table, warn
+from gramnet.config import Data
+from gramnet.data.sources import input_files
 from gramnet.evaluation.evaluate import assess
 from gramnet.evaluation.metrics import Evaluation
 from gramnet.evaluation.report import check_destination, write_report
@@ -12,7 +15,7 @@ PRINTED_CLASSES = 15  # past this, the commonest confusions are listed instead
 
 
 def run(arguments: Namespace) -> None:
-    report = check_destination(arguments.report) if arguments.report else None
+    report = check_destination(arguments.report, input_files(Data(source=arguments.data))) if arguments.report else None
     assessment = assess(load(arguments.run), arguments.data, arguments.settings)
     result = assessment.result()
     if arguments.json:
@@ -25,7 +28,7 @@ def run(arguments: Namespace) -> None:
         write_report(report, Path(arguments.run).resolve().name, assessment)
 
 
-def show(result: Evaluation) -> None:
+def show(result: Evaluation, said: Collection[str] = ()) -> None:
     say_table(["", ""], headline(result), left=(0, 1))
     say_table(["label", "precision", "recall", "F1", "support"], class_rows(result))
     if result.confusion and len(result.labels) <= PRINTED_CLASSES:
@@ -38,4 +41,5 @@ def show(result: Evaluation) -> None:
         errors = {"this model": result.error} | result.published
         say_table(["published", "error"], [(name, f"{error:.2%}") for name, error in errors.items()])
     for note in result.notes:
-        warn(note)
+        if note not in said:
+            warn(note)

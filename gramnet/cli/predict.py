@@ -1,55 +1,49 @@
-import gzip
-import shutil
 import sys
-import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import ExitStack
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from gramnet.classifier import load
 from gramnet.config import Data
-from gramnet.data.formats.read import format_of, read_file
-from gramnet.data.formats.write import write_tables
-from gramnet.data.sources import open_source
-from gramnet.data.table import Table
+from gramnet.data.formats.write import check_name, write_file, write_tables
+from gramnet.data.sources import input_files, open_source
+from gramnet.data.table import Note, Table
 from gramnet.errors import InputError
 from gramnet.evaluation.predictions import data_settings, with_predictions
+from gramnet.folder import own_files
 from gramnet.printable import printable
-from gramnet.runtime.atomic import replacing
-
-WRITTEN = ("csv", "tsv", "jsonl", "parquet")
-
-
-@cache
-def _note(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+from gramnet.runtime.atomic import check_not_input
 
 
 def run(arguments: Namespace) -> None:
-    out = Path(arguments.out) if arguments.out and arguments.out != "-" else None
+    out = Path(arguments.out).expanduser() if arguments.out and arguments.out != "-" else None
+    note = cache(lambda message: print(printable(message), file=sys.stderr))
     if arguments.text and arguments.file:
         raise InputError("Give a FILE or --text, not both.")
-    if not (arguments.text or arguments.file) and sys.stdin.isatty():
-        raise InputError("Nothing to predict. Give a FILE, --text TEXT, or - to read standard input.")
-    if out and format_of(out) not in WRITTEN:
-        raise InputError(f"Cannot tell what to write to {out}. End its name with one of .{', .'.join(WRITTEN)}.")
+    if arguments.user and not arguments.text:
+        raise InputError("--user goes with --text. For a file, name its column of users with data.user.")
+    if out:
+        check_name(out)
     if out and not out.parent.is_dir():
         raise InputError(f"{out.parent}: no such folder. Create it, or choose another --out.")
     classifier = load(arguments.run)
-    data = data_settings(classifier, arguments.file, arguments.settings)
-    with ExitStack() as stack:
-        tables = with_predictions(classifier, _input(arguments, data, stack), data, _note)
-        first = next(chain(tables, with_predictions(classifier, [_typed([], data)], data, _note)))  # at least a header
-        if out is None:
-            kind = first.format if first.format in ("tsv", "jsonl") else "csv"
-            return write_tables(chain([first], tables), kind, sys.stdout.buffer, sys.stdout.isatty())
-        opener: Any = gzip.open if out.suffix == ".gz" else open
-        with replacing(out) as draft, opener(draft, "wb") as file:
-            write_tables(chain([first], tables), format_of(out) or "", file)
+    data = data_settings(classifier, arguments.file, arguments.settings, note)
+    if not arguments.text and data.source is None:
+        if sys.stdin.isatty():
+            raise InputError("Nothing to predict. Give a FILE, --text TEXT, or - to read standard input.")
+        data = data.model_copy(update={"source": "-"})
+    if arguments.user and classifier.users is None:
+        note("--user has no effect: this model has no weights for each user.")
+    check_not_input(out or 1, [*input_files(data), *own_files(Path(arguments.run).expanduser())])
+    rows = iter([_typed(arguments.text, data, arguments.user)]) if arguments.text else _read(data, note)
+    tables = with_predictions(classifier, rows, data, note)
+    first = next(chain(tables, with_predictions(classifier, [_typed([], data)], data, note)))  # at least a header
+    if out:
+        return write_file(chain([first], tables), out, arguments.exact)
+    kind = "jsonl" if first.format == "jsonl" else "tsv" if first.separator == "\t" else "csv"
+    return write_tables(chain([first], tables), kind, sys.stdout.buffer, arguments.exact, sys.stdout.isatty())
 
 
 def _typed(texts: list[str], data: Data, user: str | None = None) -> Table:
@@ -57,13 +51,8 @@ def _typed(texts: list[str], data: Data, user: str | None = None) -> Table:
     return Table("--text", list(columns), list(columns.values()), range(1, len(texts) + 1), "number", "lines")  # type: ignore[arg-type]
 
 
-def _input(arguments: Namespace, data: Data, stack: ExitStack) -> Iterator[Table]:
-    if arguments.text:
-        return iter([_typed(arguments.text, data, arguments.user)])
-    if arguments.file not in (None, "-"):
-        return open_source(data, _note, labelled=False).for_testing().tables()
-    # Telling a table's layout takes more than one look at it, which a pipe does not allow.
-    copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "input")
-    with copy.open("wb") as file:
-        shutil.copyfileobj(sys.stdin.buffer, file)
-    return read_file(copy, data, False, _note, "standard input")
+def _read(data: Data, note: Note) -> Iterator[Table]:
+    source = open_source(data, note, labelled=False)
+    if len(source.splits) > 1 and "test" in source.splits:
+        note(f"{source.name} has several splits, and only its test rows are predicted.")
+    return source.for_testing().tables()

@@ -11,6 +11,11 @@ class Section(BaseModel):
         frozen=True, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True
     )
 
+    def is_set(self, key: str) -> bool:
+        """To something other than its default. A run's `config.yaml` spells the defaults out too."""
+        default = type(self).model_fields[key].get_default(call_default_factory=True, validated_data=dict(self))
+        return getattr(self, key) != default
+
 
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int) else value

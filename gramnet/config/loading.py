@@ -1,5 +1,6 @@
 """YAML files, dicts and `key=value` overrides to a checked Config, and back to YAML."""
 
+import io
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -43,15 +44,22 @@ _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(?:~|null|
 
 
 def load_config(
-    config: ConfigLike = None, overrides: Overrides = (), *, data: Any = None, model: str | None = None
+    config: ConfigLike = None,
+    overrides: Overrides = (),
+    *,
+    data: Any = None,
+    model: str | None = None,
+    place: str = "the config",
 ) -> Config:
     """`config` with its data source and model replaced where given, and then each `key=value` applied."""
-    place = "the config"
     if isinstance(config, str | os.PathLike):
         place, config = os.fspath(config), read_yaml(Path(config))
-    tree = _plain(config or {})
-    if not isinstance(tree, dict):
-        raise InputError(f"A config is a path, a dict or a Config, not {type(config).__name__}.")
+    tree = _plain({} if config is None else config)
+    if not isinstance(tree, dict) or (place == "the config" and _is_data(tree)):
+        raise InputError(
+            f"A config is a path, a dict of sections or a Config, and this {type(config).__name__} looks like data. "
+            "Pass data by name, as in gramnet.train(data=table)."
+        )
     tree = {key: value for key, value in tree.items() if value is not None}
     if isinstance(tree.get("model"), str):
         tree["model"] = {"name": tree["model"]}
@@ -77,21 +85,29 @@ def validate(kind: type[S], values: Any, place: str) -> S:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    if not path.is_file():
+    if not path.exists() or path.is_dir():
         raise InputError(f"{path}: no such file. Give a YAML config, or pass data with --data.")
-    if path.stat().st_size > limits.CONFIG_BYTES:
+    with path.open("rb") as file:
+        content = file.read(limits.CONFIG_BYTES + 1)
+    if len(content) > limits.CONFIG_BYTES:
         raise InputError(
             f"{path} is over {limits.CONFIG_BYTES:,} bytes, too large for a config. Pass data with --data."
         )
     try:
-        with path.open("rb") as file:
-            tree = yaml.load(file, _Loader)
+        (stream := io.BytesIO(content)).name = str(path)  # for the parser's messages
+        tree = yaml.load(stream, _Loader)
     except (yaml.YAMLError, RecursionError) as error:
-        hint = " It holds no-break spaces; make them plain ones." if "\u00a0".encode() in path.read_bytes() else ""
+        hint = " It holds no-break spaces; make them plain ones." if "\u00a0".encode() in content else ""
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}.{hint}") from None
     if not isinstance(tree, dict | None):
         raise InputError(f"{path} has no sections such as 'data:' and 'model:'. If it is data, pass it with --data.")
     return tree or {}
+
+
+def _is_data(tree: dict[str, Any]) -> bool:
+    """A dict of columns or of splits."""
+    sized = (hasattr(value, "__len__") and not isinstance(value, str | dict) for value in tree.values())
+    return bool(tree) and not tree.keys() & Config.model_fields.keys() and all(sized)
 
 
 def _plain(value: Any, key: str = "") -> Any:

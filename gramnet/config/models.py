@@ -24,8 +24,12 @@ from gramnet.config.fields import (
 ALPHABET = string.ascii_lowercase + string.digits + "-,;.!?:'\"/\\|_@#$%^&*~`+-=<>()[]{}\n"
 
 
-class Tokenizing(Section):
+class Casing(Section):
     lowercase: bool = True
+    token_rules: Annotated[int, Field(ge=1, le=2)] = 2
+
+
+class Tokenizing(Casing):
     stem: str | None = None
     lemmatize: str | None = None
 
@@ -155,12 +159,11 @@ class MeanVectors(WordNetwork):
     dropout: Share = 0.2
 
 
-class CharCnn(Network):
+class CharCnn(Network, Casing):
     auto: ClassVar[dict[str, Any]] = Network.auto | {"refit": False, "batch_size": 128, "learning_rate": 1e-3}
     effort: ClassVar[float] = 1400
 
     name: Literal["char_cnn"] = "char_cnn"
-    lowercase: bool = True
     alphabet: Annotated[str, Field(min_length=1, max_length=65_536)] = Field(
         default_factory=lambda known: ALPHABET + ("" if known.get("lowercase") else string.ascii_uppercase)
     )
@@ -223,6 +226,8 @@ def leaves(model: AnyModel) -> list[AnyModel]:
 
 def resolve_model(model: AnyModel, rows: int) -> AnyModel:
     """The settings with each `auto` filled in for this many training rows."""
+    if model == Blend() and rows < 10:  # a handful of texts may share no character n-gram
+        model = Blend(members=(*Blend().members[:2], Blend().members[2].model_copy(update={"min_df": 1})))
     if isinstance(model, Blend):
         return Blend(members=tuple(resolve_model(member, rows) for member in model.members))
     return model.resolved(rows) if isinstance(model, WordCnn) else model

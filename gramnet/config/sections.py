@@ -24,7 +24,9 @@ class Layout(Section):
 
 class Data(Layout):
     source: Annotated[Any, BeforeValidator(as_text)] = None  # a name, a path, or a table in memory
-    format: Annotated[Literal["csv", "tsv", "jsonl", "parquet", "xlsx", "fasttext", "lines"] | None, Auto] = None
+    format: Annotated[Literal["csv", "tsv", "jsonl", "json", "parquet", "xlsx", "fasttext", "lines"] | None, Auto] = (
+        None
+    )
     encoding: str = "utf-8"
     separator: Annotated[Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None, Auto] = None
     quote: Literal["auto", "none", '"', "'"] = "auto"
@@ -34,6 +36,7 @@ class Data(Layout):
     weight: str | None = None
     group: str | None = None
     time: str | None = None
+    time_format: str | None = None
     validation_share: Share = 0.1
     test_share: Share = 0.1
     folds: Annotated[int, Field(ge=2, le=1000)] | None = None
@@ -99,12 +102,13 @@ class Training(Section):
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     checkpoint_seconds: NonNegative = 300
 
-    def resolved(self, model: Section, rows: int) -> Self:
+    def resolved(self, model: Section, rows: int, multilabel: bool = False) -> Self:
         """These settings with each `auto` that the model and the row count decide filled in."""
         auto: dict[str, Any] = {"refit": rows <= REFIT_ROWS}
         if isinstance(model, Network):
             auto = model.auto | {"refit": auto["refit"] and model.auto["refit"], "epochs": model.epochs(rows)}
             auto["batch_size"] = min(auto["batch_size"], max(8, rows // 32))
+            auto["label_smoothing"] = 0.0 if multilabel else auto["label_smoothing"]  # it would drown rare labels
             auto["learning_rate"] = {"adadelta": 1.0, "sgd": 0.01}.get(self.optimizer, auto["learning_rate"])
         return self.model_copy(update={key: value for key, value in auto.items() if getattr(self, key) is None})
 

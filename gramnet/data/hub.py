@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gramnet.data.formats.read import arrow_tables
 from gramnet.data.table import Table
 from gramnet.errors import InputError
 
@@ -70,6 +69,8 @@ def load_repository(repository: str) -> Any:
 
 def dataset_tables(dataset: Any, origin: str) -> Iterator[Table]:
     """The rows of a `datasets.Dataset`, with its class names."""
+    from gramnet.data.formats.parquet import arrow_tables  # which imports Arrow
+
     schema = dataset.features.arrow_schema if dataset.features else None
     batches = dataset.with_format("arrow").iter(batch_size=4096)
     return arrow_tables((batch.replace_schema_metadata(schema and schema.metadata) for batch in batches), origin)

@@ -1,17 +1,20 @@
 """All of a source's labelled rows, as arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from gramnet.data.columns import class_names, hash_ids, labels_of, texts_of, times_of, weights_of
-from gramnet.data.labels import LabelIndex, indicators
+from gramnet.data.columns import hash_ids, weights_of
+from gramnet.data.label_checks import check_strays
+from gramnet.data.labelled import read_labelled
+from gramnet.data.labels import EMPTY, LabelReader, indicators
 from gramnet.data.sources import Source
 from gramnet.data.table import Note
+from gramnet.data.times import Times
 from gramnet.errors import InputError, listing
 from gramnet.runtime.jit import Array
 from gramnet.runtime.ragged import Growing, Spool
-from gramnet.runtime.threads import ahead
 from gramnet.text.hashing import copy_keys
 from gramnet.text.texts import Texts
 
@@ -59,49 +62,47 @@ class Corpus:
     unlabelled: int = 0
 
 
-def read_corpus(source: Source, note: Note) -> Corpus:
+def read_corpus(source: Source, note: Note, known: Sequence[str] = ()) -> Corpus:
+    """`known` are the labels of a model that goes on learning, whose spellings the source must keep to."""
     data = source.data
-    spool, index = (
-        Spool(np.uint8, data.cache),
-        LabelIndex(data.similar_labels, data.label if len(data.label) > 1 else ()),
-    )
+    spool, times = Spool(np.uint8, data.cache), Times(data)
+    reader = LabelReader(data, source.classes, dict.fromkeys([*known, *(data.label if len(data.label) > 1 else ())]))
     parts: dict[str, Growing] = {}
-    for split, read in source.splits.items():
-        for table in ahead(read()):
-            texts = texts_of(table, data)
-            spool.add(texts.utf8.flat(), texts.utf8.lengths)
-            found = dict(zip(("numbers", "counts"), index.encode(labels_of(table, data), table), strict=True))
-            found |= {"split": np.full(len(table), SPLITS.index(split), np.int8), "keys": copy_keys(texts)}
-            if data.user:
-                found["users"] = hash_ids(table.column(data.user, "data.user"))
-            # These steer training and cutting, so a given test split does without them.
-            unused = np.ones(len(table))
-            if data.group:
-                found["groups"] = hash_ids(unused if split == "test" else table.column(data.group, "data.group"))
-            if data.time:
-                found["times"] = unused if split == "test" else times_of(table, data.time)
-            if data.weight:
-                found["weights"] = unused if split == "test" else weights_of(table, data.weight)
-            for name, values in found.items():
-                parts.setdefault(name, Growing(values.dtype)).add(values)
-    whole = {name: parts.pop(name).finish() for name in list(parts)}
+    for part in read_labelled(source, reader, note):
+        table, texts, tested = part.table, part.texts, part.split == "test"
+        spool.add(texts.utf8.flat(), texts.utf8.lengths)
+        found = {"numbers": part.numbers, "counts": part.counts, "keys": copy_keys(texts)}
+        found["split"] = np.full(len(table), SPLITS.index(part.split), np.int8)
+        if data.user:
+            found["users"] = hash_ids(table.column(data.user, "data.user"))
+        # These steer training and cutting, so a given test split does without them.
+        unused = np.ones(len(table))
+        if data.group:
+            found["groups"] = hash_ids(unused if tested else table.column(data.group, "data.group"))
+        if data.weight:
+            found["weights"] = unused if tested else weights_of(table, data.weight)
+        if data.time:
+            times.skip(len(table)) if tested else times.add(table)
+        for name, values in found.items():
+            parts.setdefault(name, Growing(values.dtype)).add(values)
+    whole = {name: parts.pop(name).finish() for name in list(parts)} | ({"times": times.finish()} if data.time else {})
     if not len(whole.get("counts", ())):
         raise InputError(f"{source.name} has no rows. It needs texts with their labels.")
     numbers, counts = whole.pop("numbers"), whole.pop("counts")
-    texts, labelled = Texts(spool.finish(), whole.pop("users", None)), counts >= 0
-    if not labelled.any():
+    texts, labelled = Texts(spool.finish(), whole.pop("users", None)), counts >= (EMPTY if reader.multilabel else 1)
+    if not len(numbers):
         raise InputError(f"No row of {source.name} has a label in '{data.label[0]}'. Check data.label.")
+    targets = indicators(numbers, counts[labelled], len(reader.names)) if reader.multilabel else numbers
     if unlabelled := int((~labelled).sum()):
         note(f"{unlabelled:,} of the {len(counts):,} rows of {source.name} have no label, and are left out.")
-        texts, whole = texts.take(labelled), {name: values[labelled] for name, values in whole.items()}
+        whole = {name: values[labelled] for name, values in whole.items()}
+    check_strays(reader, texts, np.flatnonzero(labelled), whole["keys"], targets)
+    texts = texts.take(labelled) if unlabelled else texts
     if blank := int((texts.utf8.lengths == 0).sum()):
         note(
             f"{blank:,} labelled rows of {source.name} have no text in '{data.text[0]}'. They are kept as blank texts."
         )
-    if data.classes and (
-        spare := [n for n in class_names(data.classes, data.encoding).values() if n not in index.numbers]
-    ):
+    if spare := [name for name in source.classes if name not in reader.numbers]:
         note(f"No row has {listing(spare)} of {data.classes}. Check that its first line names the label 1.")
-    targets = indicators(numbers, counts[labelled], len(index.names)) if index.multilabel else numbers
     rows = Rows(texts, targets, whole.pop("weights", None))
-    return Corpus(source.name, rows, index.names, unlabelled=unlabelled, **whole)
+    return Corpus(source.name, rows, reader.names, unlabelled=unlabelled, **whole)

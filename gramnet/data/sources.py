@@ -10,10 +10,11 @@ from typing import Any
 
 from gramnet.config import Data
 from gramnet.data import hub
-from gramnet.data.formats.read import arrow_tables, format_of, read_file
+from gramnet.data.formats.read import format_of, read_file
+from gramnet.data.label_cells import tidy_name
 from gramnet.data.table import TABLE_ROWS, Note, Table
 from gramnet.errors import InputError, listing, suggest
-from gramnet.runtime.files import TextFile
+from gramnet.runtime.files import STANDARD_INPUT, TextFile, is_readable
 
 SAMPLE = Path(__file__).parent / "sample"
 _SPLITS = {"train": "train", "test": "test"} | dict.fromkeys(("validation", "valid", "val", "dev"), "validation")
@@ -26,6 +27,7 @@ class Source:
     name: str
     data: Data  # with a benchmark's columns, and a classes.txt, filled in
     splits: dict[str, Reader]
+    classes: tuple[str, ...] = ()  # the lines of data.classes
 
     def tables(self) -> Iterator[Table]:
         return chain.from_iterable(read() for read in self.splits.values())
@@ -36,6 +38,29 @@ class Source:
 
 
 def open_source(data: Data, note: Note, labelled: bool = True) -> Source:
+    source = _open(data, note, labelled)
+    if not (labelled and (name := source.data.classes)):
+        return source
+    if not is_readable(path := Path(name).expanduser()):
+        raise InputError(f"{name}: no such file. data.classes is a text file with one class name on each line.")
+    return replace(source, classes=tuple(filter(None, map(tidy_name, TextFile(path, data.encoding).lines()))))
+
+
+def input_files(data: Data) -> list[Path | int]:
+    """What reading this source may open, as paths or descriptors. No output may take their place."""
+    found: list[Path | int] = [Path(data.classes).expanduser()] if data.classes else []
+    if not isinstance(data.source, str):
+        return found
+    if (path := Path(data.source).expanduser()) == STANDARD_INPUT:
+        return [*found, 0]
+    if not path.is_dir():
+        return [*found, path]
+    entries = [entry for entry in _visible(path) if _SPLIT_FILE.fullmatch(entry.name)]
+    parts = entries or [entry for entry in _visible(path) if entry.is_dir()]
+    return [*found, path / "classes.txt", *(file for part in parts for file in (part, *part.rglob("*")))]
+
+
+def _open(data: Data, note: Note, labelled: bool) -> Source:
     source = data.source
     if source is None:
         raise InputError("No data was given. Pass --data FILE, or set data.source. To try gramnet, use --data sample.")
@@ -48,7 +73,7 @@ def open_source(data: Data, note: Note, labelled: bool = True) -> Source:
         return _benchmark(source, data, labelled, note)
     if source == "sample" and not path.exists():
         path = SAMPLE
-    if not source or not path.exists():
+    if not source or not (path.exists() or path == STANDARD_INPUT):
         nearby = [p.name for p in path.parent.iterdir()] if path.parent.is_dir() else []
         hint = suggest(path.name, [*nearby, "sample", *hub.BENCHMARKS])
         hint = hint if hint.startswith("Did") else "Give a file, a folder, a benchmark's name or hf:owner/name."
@@ -56,7 +81,7 @@ def open_source(data: Data, note: Note, labelled: bool = True) -> Source:
     classes = path / "classes.txt"  # Zhang's archives name their classes here
     if data.classes is None and classes.is_file():
         data = data.model_copy(update={"classes": str(classes)})
-    return Source(source, data, _local(path, data, labelled, note))
+    return Source("standard input" if path == STANDARD_INPUT else source, data, _local(path, data, labelled, note))
 
 
 def _benchmark(name: str, data: Data, labelled: bool, note: Note) -> Source:
@@ -73,9 +98,14 @@ def _benchmark(name: str, data: Data, labelled: bool, note: Note) -> Source:
 def _local(path: Path, data: Data, labelled: bool, note: Note) -> dict[str, Reader]:
     def read(paths: list[Path]) -> Iterator[Table]:
         for each in paths:
-            yield from _read_classes(each, data, note) if each.is_dir() else read_file(each, data, labelled, note)
+            if each.is_dir():
+                yield from _read_classes(each, data, note)
+            else:
+                yield from read_file(files[each], data, labelled, note)
 
+    # A pipe is taken in here, in the caller's thread, where a signal can end the wait.
     if not path.is_dir():
+        files = {path: TextFile(path, data.encoding)}
         return {"train": partial(read, [path])}
     entries = _visible(path)
     found: dict[str, list[Path]] = {}
@@ -86,8 +116,13 @@ def _local(path: Path, data: Data, labelled: bool, note: Note) -> dict[str, Read
     if not found or ("train" not in found and sum(entry.is_dir() for entry in entries) > len(found)):
         return {"train": partial(read, [path])}
     for split, paths in found.items():
-        if len(paths) > 1 and not all("-of-" in each.name for each in paths):
+        shards = {re.sub(r"-\d+-of-(\d+)[^.]*", r"-of-\1", each.name) for each in paths}
+        if len(shards) > 1:
             raise InputError(f"{path} has several {split} splits: {listing(p.name for p in paths)}. Keep one.")
+    files = {each: TextFile(each, data.encoding) for paths in found.values() for each in paths}
+    others = [entry.name for entry in entries if entry not in files and format_of(entry.name) not in (None, "json")]
+    if others:
+        note(f"{path}: only train, validation and test are splits; {listing(others)} is not read.")
     return {split: partial(read, found[split]) for split in ("train", "validation", "test") if split in found}
 
 
@@ -113,7 +148,7 @@ def _read_classes(folder: Path, data: Data, note: Note) -> Iterator[Table]:
             yield from files(entry) if entry.is_dir() and not entry.is_symlink() else [entry]
 
     found = [(entry.name, file) for entry in entries if entry.is_dir() for file in files(entry)]
-    if table := next((file for _, file in found if format_of(file) in ("csv", "tsv", "parquet", "xlsx")), None):
+    if table := next((file for _, file in found if format_of(file.name) in ("csv", "tsv", "parquet", "xlsx")), None):
         raise InputError(f"{folder} is read as a folder for each class, but {table} is a table. Pass that file.")
     for start in range(0, len(found), TABLE_ROWS // 16):
         part = found[start : start + TABLE_ROWS // 16]
@@ -132,17 +167,40 @@ def _read_classes(folder: Path, data: Data, note: Note) -> Iterator[Table]:
 def _objects(source: Any, data: Data, labelled: bool, note: Note, origin: str = "") -> dict[str, Reader]:
     """A table, or a mapping from split names to tables or paths."""
     origin = origin or f"the {type(source).__name__}"
+    if (
+        isinstance(source, Mapping)
+        and source
+        and not set(source) & set(_SPLITS)
+        and all(map(_is_table, source.values()))
+    ):
+        if len(source) > 1:
+            raise InputError(
+                f"{origin} has the splits {listing(source)}, and none is train or test. "
+                "In Python, pass those to use, as in data={'train': ..., 'test': ...}."
+            )
+        source = {"train": next(iter(source.values()))}
     if not (isinstance(source, Mapping) and set(source) & set(_SPLITS)):
         return {"train": partial(_read_object, source, origin)}
+    if len(twins := [name for name in source if _SPLITS.get(name) == "validation"]) > 1:
+        raise InputError(f"{origin} has several validation splits: {listing(twins)}. Keep one.")
     if unused := [name for name in source if name not in _SPLITS]:
         note(f"{origin}: only train, validation and test are splits; {listing(unused)} is not read.")
     return {
-        _SPLITS[name]: _local(Path(part), data, labelled, note)["train"]
+        _SPLITS[name]: _whole(str(part), data, labelled, note)
         if isinstance(part, str | Path)
         else partial(_read_object, part, f"{origin} ({name})")
         for name, part in source.items()
         if name in _SPLITS
     }
+
+
+def _whole(name: str, data: Data, labelled: bool, note: Note) -> Reader:
+    return _open(data.model_copy(update={"source": name}), note, labelled).tables
+
+
+def _is_table(value: Any) -> bool:
+    """As against a column."""
+    return hasattr(value, "with_format") or (hasattr(value, "columns") and len(getattr(value, "shape", ())) == 2)
 
 
 def _read_object(source: Any, origin: str) -> Iterator[Table]:
@@ -155,6 +213,8 @@ def _read_object(source: Any, origin: str) -> Iterator[Table]:
             yield Table(origin, list(map(str, source.columns)), list(columns), range(start, start + len(part)), "row")
     elif hasattr(source, "__arrow_c_stream__"):  # Polars, Arrow
         import pyarrow
+
+        from gramnet.data.formats.parquet import arrow_tables
 
         yield from arrow_tables(pyarrow.RecordBatchReader.from_stream(source), origin)
     else:

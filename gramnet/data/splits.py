@@ -17,6 +17,7 @@ from gramnet.text.hashing import KeyIndex, join
 
 TRAIN, VALIDATION, TEST, HOLDOUT = range(len(SPLITS))
 MOST_ROWS = {VALIDATION: 10_000, TEST: 100_000, HOLDOUT: 50_000}  # more would cost training rows and add no certainty
+VALIDATION_CELLS = 1 << 25  # rows x classes; each model's scores for them are held in memory
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,13 @@ class Splits:
         return self.rows.take(positions[self.rows.targets[positions] < len(self.labels)])
 
 
-def split_corpus(corpus: Corpus, config: Config, note: Note, known: Sequence[str] = ()) -> Splits:
-    """`known` are classes that the model already has, whether or not these rows have them."""
+def split_corpus(
+    corpus: Corpus, config: Config, note: Note, known: Sequence[str] = (), other_keys: Sequence[Array] = ()
+) -> Splits:
+    """`known` are classes that the model already has, whether or not these rows have them.
+
+    `other_keys` are the copy keys of other text columns of the same rows, whose copies must stay together too.
+    """
     data, split = config.data, corpus.split.copy()
     if not (split == TRAIN).any():
         raise InputError(f"{corpus.name} has no labelled rows to train on. A folder of splits needs a train.* file.")
@@ -77,14 +83,20 @@ def split_corpus(corpus: Corpus, config: Config, note: Note, known: Sequence[str
         raise InputError(
             f"Every text in '{data.text[0]}' of {corpus.name} is blank (coverage 0%). Choose the column with data.text."
         )
-    cutter = _Cutter(corpus, config.training.seed)
+    cutter = _Cutter(corpus, config.training.seed, other_keys)
     if data.folds:
         split[:] = np.where(cutter.folds(data.folds) == data.fold, TEST, TRAIN)
     holdout = config.decision.holdout_share if config.decision.target_precision else 0
     for job, share in ((TEST, data.test_share), (HOLDOUT, holdout), (VALIDATION, data.validation_share)):
         if share and not (split == job).any():
             pool = np.flatnonzero(split == TRAIN)
-            split[cutter.cut(pool, min(share, MOST_ROWS[job] / len(pool)))] = job
+            most = min(MOST_ROWS[job], VALIDATION_CELLS // len(corpus.labels) if job == VALIDATION else len(pool))
+            key = f"{SPLITS[job]}_share"
+            if share * len(pool) > most and (config.decision if job == HOLDOUT else data).is_set(key):
+                note(f"{key} is {share}, but at most {most:,} rows are cut for that split.")
+            cut = cutter.cut(pool, min(share, most / len(pool)))
+            # Test rows that are the latest stay so, even where a class has no earlier row.
+            split[cut if job == TEST and data.time else cutter.sparing_classes(pool, cut)] = job
             if not (split == job).any():
                 note(f"There are too few distinct {'groups' if data.group else 'texts'} to cut a {SPLITS[job]} split.")
     members = {name: np.flatnonzero(split == job).astype(np.int32) for job, name in enumerate(SPLITS)}
@@ -113,11 +125,11 @@ def split_corpus(corpus: Corpus, config: Config, note: Note, known: Sequence[str
 class _Cutter:
     """Cuts whole bundles: rows that are copies of each other, or share a group, always go together."""
 
-    def __init__(self, corpus: Corpus, seed: int) -> None:
-        self.times = corpus.times
+    def __init__(self, corpus: Corpus, seed: int, other_keys: Sequence[Array]) -> None:
+        self.times, self.rows, self.classes = corpus.times, corpus.rows, len(corpus.labels)
         self.bundles = np.unique(corpus.keys, return_inverse=True)[1].astype(np.int32)
-        if corpus.groups is not None:
-            self.bundles = _connected(self.bundles, corpus.groups)
+        for links in (*other_keys, *([] if corpus.groups is None else [corpus.groups])):
+            self.bundles = _connected(self.bundles, links)
         # A bundle's turn comes from its content and the seed, so that the order of the file does not matter.
         self.turn = np.full(self.bundles.max() + 1, np.iinfo(np.uint64).max, np.uint64)
         np.minimum.at(self.turn, self.bundles, _seeded(corpus.keys, np.uint64(seed)))
@@ -139,9 +151,25 @@ class _Cutter:
         before, size, total, _ = self._queue(pool)
         # Every class keeps a bundle to train on.
         chosen = (before + size / 2 <= share * total) & (before + size < total) & (size > 0)
-        if not chosen.any() and len(spare := np.flatnonzero((before == 0) & (size < total) & (size > 0))):
-            chosen[spare[np.argmin(size[spare] / total[spare])]] = True
+        if size[chosen].sum() < (wanted := share * len(pool)) / 2:  # classes too small to give their share take turns
+            spare = np.flatnonzero((before == 0) & (size < total) & (size > 0) & ~chosen)
+            spare = spare[np.lexsort((self.turn[spare], size[spare] / total[spare]))]
+            taken = size[chosen].sum() + np.cumsum(size[spare])
+            chosen[spare[: max(np.searchsorted(taken, wanted, "right"), not chosen.any())]] = True
         return pool[chosen[bundles]]
+
+    def sparing_classes(self, pool: Array, cut: Array) -> Array:
+        """The cut, without the earlier half of each class that it would take whole. A new class is often the latest."""
+
+        def counts(rows: Array) -> Array:
+            return Rows(self.rows.texts, self.rows.targets[rows]).counts(self.classes)
+
+        for label in np.flatnonzero(((taken := counts(cut)) > 0) & (taken == counts(pool))).tolist():
+            own = cut[self.rows.targets[cut, label] if self.rows.multilabel else self.rows.targets[cut] == label]
+            order = self.turn[self.bundles[own]] if self.times is None else self.times[own]
+            earlier = own[np.lexsort((self.turn[self.bundles[own]], order))[: (len(own) + 1) // 2]]
+            cut = cut[~np.isin(self.bundles[cut], self.bundles[earlier])]
+        return cut
 
     def folds(self, count: int) -> Array:
         before, size, total, strata = self._queue(np.arange(len(self.bundles)))

@@ -1,8 +1,9 @@
 """A run of rows from any source, before any column has a meaning."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 from gramnet.errors import InputError, listing
@@ -16,6 +17,32 @@ class Shares(list[float]):
     """A column of numbers from 0 to 1, rounded to six places."""
 
 
+class ArrowColumn(Sequence[Any]):
+    """An Arrow array. It becomes Python values only if they are asked for, so Parquet passes through untouched."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+
+    @cached_property
+    def values(self) -> Sequence[Any]:
+        array, kind = self.array, str(self.array.type)
+        if kind in ("string", "large_string", "string_view") and len(array) and not array.null_count:
+            return Cells.of_arrow(array)
+        try:
+            return (array.cast("string") if kind == "time64[ns]" else array).to_pylist()
+        except OverflowError:  # a date outside Python's years
+            return array.cast("string").to_pylist()
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __getitem__(self, row: Any) -> Any:
+        return self.values[row]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.values)
+
+
 @dataclass(frozen=True)
 class Table:
     origin: str
@@ -24,8 +51,10 @@ class Table:
     positions: Sequence[int]  # each row's number in its origin
     unit: str = "line"
     format: str = ""
-    types: dict[str, Any] = field(default_factory=dict)  # the Arrow types of columns that had them
-    objects: tuple[Cells, int] | None = None  # of JSON lines: each row as written, and the columns that it holds
+    written: Sequence[str] | None = None  # of CSV and JSON: each row as it stands in the file, if it may be copied
+    added: int = 0  # how many of the last columns are gramnet's, and not the origin's
+    separator: str = ""  # the origin's, if it had one
+    bom: bool = False
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -33,13 +62,24 @@ class Table:
     def place(self, row: int) -> str:
         return f"{self.origin}, {self.unit} {self.positions[row]:,}"
 
+    def has(self, name: str) -> bool:
+        return bool(matches(self.header, name)) or self._nested(name) is not None
+
     def column(self, name: str, setting: str) -> Sequence[Any]:
+        """The column of this name or, for a name such as `data.body`, that field of a column's objects."""
         found = matches(self.header, name)
         if len(found) > 1:
             raise InputError(f"{self.origin} has {len(found)} columns named '{name}'. Rename all but one.")
-        if not found:
-            raise missing_column(self.origin, self.header, name, setting)
-        return self.columns[found[0]]
+        if found:
+            return plain(self.columns[found[0]])
+        if (nested := self._nested(name)) is not None:
+            return nested
+        names = [
+            inner
+            for outer, column in zip(self.header, self.columns, strict=True)
+            for inner in _field_names(outer, column[0] if len(column) else None)
+        ]
+        raise missing_column(self.origin, names, name, setting)
 
     def strings(self, name: str, setting: str) -> Sequence[str]:
         """A column as text. Numbers keep their digits, and a missing value is empty."""
@@ -48,25 +88,47 @@ class Table:
             return values
         if nested := kinds & {list, dict, bytes}:
             row = next(i for i, value in enumerate(values) if type(value) in nested)
+            field = f" For one of its fields, write {setting}={name}.FIELD." if isinstance(values[row], dict) else ""
             raise InputError(
-                f"{self.place(row)}: '{name}' is {listing([values[row]])}, not text. Check {setting}, or fix the row."
+                f"{self.place(row)}: '{name}' is {listing([values[row]])}, not text. "
+                f"Check {setting}, or fix the row.{field}"
             )
         return list(map(cell_text, values))
 
+    def _nested(self, name: str) -> list[Any] | None:
+        """None where no row has the field. A number picks an entry of a list."""
+        outer, *path = name.split(".")
+        if not (path and (found := matches(self.header, outer))):
+            return None
+        values = list(self.columns[found[0]])
+        for key in path:
+            if key.isdecimal() and any(isinstance(value, list) for value in values):
+                values = [
+                    each[int(key)] if isinstance(each, list) and int(key) < len(each) else None for each in values
+                ]
+            elif any(isinstance(value, dict) and key in value for value in values):
+                values = [value.get(key) if isinstance(value, dict) else None for value in values]
+            else:
+                return None
+        return values
 
-def arrow_column(column: Any) -> Sequence[Any]:
-    plain = str(column.type) in ("string", "large_string", "string_view") and len(column) and not column.null_count
-    return Cells.of_arrow(column) if plain else column.to_pylist()
+
+def plain(column: Sequence[Any]) -> Sequence[Any]:
+    return column.values if isinstance(column, ArrowColumn) else column
 
 
 def kinds_in(column: Sequence[Any]) -> set[type]:
-    return {str} if isinstance(column, Cells) else set(map(type, column))
+    return {str} if isinstance(plain(column), Cells) else set(map(type, column))
+
+
+def is_missing(value: Any) -> bool:
+    return value is None or type(value).__name__ == "NAType" or value != value  # pandas' NA cannot be compared
 
 
 def cell_text(value: Any) -> str:
     if isinstance(value, str):
         return value
-    if value is None or type(value).__name__ == "NAType" or value != value:  # pandas' NA cannot be compared
+    if is_missing(value):
         return ""
     if isinstance(value, bool):
         return str(value).lower()
@@ -77,7 +139,7 @@ def cell_text(value: Any) -> str:
 
 
 def fold_name(name: str) -> str:
-    return " ".join(name.split()).casefold()
+    return " ".join(name.replace("\ufeff", "").split()).casefold()
 
 
 def matches(header: Sequence[str], name: str) -> list[int]:
@@ -90,3 +152,7 @@ def missing_column(origin: str, header: Sequence[str], name: str, setting: str, 
     return InputError(
         f"{origin} has no column '{name}'. Its columns are {listing(header, 20)}. Choose one with {setting}=NAME.{more}"
     )
+
+
+def _field_names(name: str, value: Any) -> list[str]:
+    return [name, *(f"{name}.{key}" for key in (value if isinstance(value, dict) else ()))]

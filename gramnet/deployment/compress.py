@@ -10,6 +10,7 @@ from gramnet.models import Model
 from gramnet.models.blend import BlendModel
 from gramnet.models.linear import LinearModel
 from gramnet.models.network import NetworkModel
+from gramnet.models.sparse_weights import SparseWeights
 from gramnet.runtime.jit import Array
 from gramnet.text.encoders import FIRST_WORD, WordEncoder
 from gramnet.text.features import Columns, NgramFeaturizer
@@ -42,7 +43,7 @@ def quantised(state: Any, key: str = "") -> Any:
         return {name: quantised(value, name) for name, value in state.items()}
     if isinstance(state, list) and key == "members":
         return list(map(quantised, state))
-    if not (isinstance(state, np.ndarray) and state.dtype == np.float32 and state.size > 1000):
+    if key == "slope" or not (isinstance(state, np.ndarray) and state.dtype == np.float32 and state.size > 1000):
         return state
     # A long row has a scale of its own. Short rows share one, or the scales would outweigh them.
     top = np.abs(state).max(-1 if state.ndim == 2 and state.shape[1] >= 8 else None, keepdims=True)
@@ -52,16 +53,29 @@ def quantised(state: Any, key: str = "") -> Any:
 
 def _shrink_linear(model: LinearModel, budget: float) -> LinearModel:
     old, weights = model.featurizer, model.telling_weights()
-    k = weights.shape[1]
-    # A large weight comes of many texts or of decisive ones, so its size alone ranks an n-gram well.
-    worth = np.where(old.idf >= 0, np.einsum("fk,fk->f", weights, weights), -1)
-    count = min(max(int(budget / (5 + k + 2 * (k >= 8))), 1), int((old.idf >= 0).sum()))
-    kept = np.argpartition(-worth, count - 1)[:count]
+    if isinstance(sparse := model.weights, SparseWeights):
+        # A weight takes three bytes, and an n-gram seven. Most of those that are kept have one or two weights.
+        budget, weights = max(budget - len(sparse.bias), 0), weights.copy()
+        if (count := max(int(budget / 9), 1)) < weights.nnz:
+            weights.data[np.argpartition(-np.abs(weights.data), count)[count:]] = 0
+        weights.eliminate_zeros()
+        kept = np.flatnonzero(np.diff(weights.indptr))
+    else:
+        k = weights.shape[1]
+        # A large weight comes of many texts or of decisive ones, so its size alone ranks an n-gram well.
+        worth = np.where(old.idf >= 0, np.einsum("fk,fk->f", weights, weights), -1)
+        count = min(max(int(budget / (5 + k + 2 * (k >= 8))), 1), int((old.idf >= 0).sum()))
+        kept = np.argpartition(-worth, count - 1)[:count]
     keys, first = np.unique(old.columns.keys()[kept].astype(np.uint32), return_index=True)
     kept = kept[first]
     featurizer = NgramFeaturizer(Columns(model.settings, old.columns.stop_words, keys), old.idf[kept])
     heaviest = [top[: int(budget / 2000 / model.classes)] for top in model.heaviest]
-    return LinearModel(model.settings, featurizer, model.weights[np.append(kept, -1)], model.classes, heaviest)
+    small = (
+        SparseWeights.of(weights[kept], sparse.bias, sparse.slope)
+        if isinstance(sparse, SparseWeights)
+        else sparse[np.append(kept, -1)]
+    )
+    return LinearModel(model.settings, featurizer, small, model.classes, heaviest)
 
 
 def _shrink_word_cnn(model: NetworkModel, encoder: WordEncoder, budget: float) -> NetworkModel:

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -10,12 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from gramnet.classifier import Classifier, load
-from gramnet.data.stored import StoredTest
+from gramnet.data.stored import StoredRows
+from gramnet.data.table import Note
 from gramnet.deployment.compress import quantised, shrink
+from gramnet.deployment.recalibration import Recalibration
 from gramnet.errors import InputError, TrainingError, require
 from gramnet.evaluation.evaluate import evaluate
 from gramnet.evaluation.metrics import Evaluation
-from gramnet.folder import MANIFEST, dequantised, pack, write_folder
+from gramnet.folder import MANIFEST, check_apart_from_runs, check_replaceable, dequantised, pack, write_folder
 from gramnet.models import Model, State
 from gramnet.models.blend import BlendModel, leaf_models
 from gramnet.models.network import CPU_CELLS, NetworkModel, run_graph, score_in_batches
@@ -52,17 +55,28 @@ def parse_size(text: str) -> int:
     return int(float(found[1]) * _UNITS[found[2] or ""])
 
 
-def export(source: Path, out: Path, max_size: int | None = None) -> Exported:
-    if out.resolve() == source.resolve() or any(
-        (each / "metrics.json").exists() for each in (out, out.resolve().parent if out.name == "model" else out)
-    ):
-        raise InputError(f"{out} holds the original of a model. Export to another folder.")
+def export(
+    source: Path,
+    out: Path,
+    max_size: int | None = None,
+    data: str | None = None,
+    overrides: Sequence[str] = (),
+    note: Note = lambda message: None,
+) -> Exported:
+    """`data` and its `overrides` name labelled rows, to calibrate a compressed model on."""
+    if out.resolve() in (source.resolve(), (source / "model").resolve()):
+        raise InputError(f"{out} holds the original of this model. Export to another folder.")
+    check_apart_from_runs(out)
+    check_replaceable(out)
     if out.is_dir() and any(out.iterdir()) and not (out / MANIFEST).exists():
         raise InputError(f"{out} holds other files. Export to a new or empty folder.")
-    original = load(source, "cpu")
-    reference, files = (
-        (original, _files(original, original.state())) if max_size is None else _fitting(original, max_size)
-    )
+    if max_size is None and (data or overrides):
+        raise InputError("--data and settings serve only --max-size. Without it, the export is the model as it is.")
+    reference = original = load(source, "cpu")
+    if max_size is None:
+        files = _files(original, original.state())
+    else:
+        reference, files = _fitting(original, max_size, Recalibration(original, data, overrides, note), note)
     with tempfile.TemporaryDirectory() as scratch:
         write_folder(Path(scratch), files)
         difference = _difference(reference, Path(scratch), files)
@@ -72,7 +86,7 @@ def export(source: Path, out: Path, max_size: int | None = None) -> Exported:
         )
     write_folder(out, files)
     result = Exported(sum(map(len, files.values())), difference)
-    if reference is original or not (original.run and StoredTest(original.run).exists()):
+    if reference is original or not (original.run and StoredRows(original.run).exists()):
         return result
     return replace(result, before=evaluate(original), after=evaluate(replace(reference, run=original.run)))
 
@@ -91,17 +105,21 @@ def _files(classifier: Classifier, state: State) -> dict[str, bytes]:
     return pack(state)
 
 
-def _fitting(original: Classifier, max_size: int) -> tuple[Classifier, dict[str, bytes]]:
+def _fitting(
+    original: Classifier, max_size: int, recalibrate: Recalibration, note: Note
+) -> tuple[Classifier, dict[str, bytes]]:
     """The compressed classifier and its files. What does not shrink is unknown at first, so the budget is corrected."""
     budget, haste = float(max_size), 1.0
     while True:
         small = replace(original, model=shrink(original.model, budget))
         state = small.state()
         state["model"] = quantised(state["model"])
-        reference = Classifier.restore(dequantised(state), "cpu")
-        files = _files(small, state)
-        if (size := sum(map(len, files.values()))) <= max_size:
-            return reference, files
+        if (size := sum(map(len, _files(small, state).values()))) <= max_size:
+            reference, account = recalibrate(Classifier.restore(dequantised(state), "cpu"))
+            files = _files(small, reference.state() | {"model": state["model"]})
+            if (size := sum(map(len, files.values()))) <= max_size:
+                note(account)
+                return reference, files
         if budget < 1:
             raise InputError(
                 f"This model cannot be made smaller than {size:,} bytes, and --max-size is {max_size:,}. Raise it."
@@ -116,8 +134,8 @@ def _difference(reference: Classifier, folder: Path, files: dict[str, bytes]) ->
         (model.encoder.words for model in networks if isinstance(model.encoder, WordEncoder)), ["the", "of", "a", "to"]
     )
     strings = [*_AWKWARD, *(" ".join(words[:length]) for length in (1, 2, 5, 33, 150))]
-    if reference.run and StoredTest(reference.run).exists():
-        strings += islice(StoredTest(reference.run).read().rows.texts, 32)
+    if reference.run and StoredRows(reference.run).exists():
+        strings += islice(StoredRows(reference.run).read(reference.labels, reference.multilabel).rows.texts, 32)
     exported, expected = load(folder, "cpu"), reference.predict_proba(strings)
     found = [exported.predict_proba(strings), np.concatenate([exported.predict_proba([text]) for text in strings])]
     differences = [np.abs(each - expected).max() for each in found]

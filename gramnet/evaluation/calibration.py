@@ -1,6 +1,6 @@
 """What the validation rows choose: the temperature, a blend's weights, and multi-label thresholds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +11,8 @@ from gramnet.evaluation.metrics import Counts
 from gramnet.runtime.jit import Array
 
 _NEWTON_STEPS = 50
+_PIECE_CELLS = 1 << 20  # scores are worked through this many at a time
+_FITTED_CELLS = 1 << 23  # one scale for exclusive classes is settled by this many
 _BLEND_PRIOR = 40.0  # pulls a blend towards equal shares, which a few hundred rows cannot improve on
 _CUTS = np.arange(-12, 12, 0.05)  # the logits at which a multi-label threshold may stand
 _SMOOTHING = 10  # cuts; a peak of F1 that is narrower than this is chance
@@ -22,7 +24,7 @@ def calibrate(classifier: Classifier, scores: Array, rows: Rows) -> Classifier:
     classifier = replace(classifier, temperature=1 / scale, offsets=offsets)
     if offsets is None:
         return classifier
-    return replace(classifier, thresholds=_thresholds(scores * scale + offsets, rows.targets))
+    return replace(classifier, thresholds=_thresholds(scores, scale, offsets, rows.targets))
 
 
 def quick_scores(scores: Array, rows: Rows) -> dict[str, float]:
@@ -40,29 +42,41 @@ def blend_weights(members: Sequence[Array], rows: Rows) -> list[float]:
     from scipy.optimize import minimize
 
     fits = [_fit_scale(scores, rows) for scores in members]
-    # Each member is calibrated first, so that equal shares mean an equal say.
-    logits = np.stack(
-        [scale * s + (0 if offsets is None else offsets) for s, (scale, offsets, _) in zip(members, fits, strict=True)]
-    )
-    truth, weights = _soft_truth(rows, logits.shape[2]), rows.weights_at().astype(float)
 
     def objective(shares: Array) -> tuple[float, Array]:
-        loss, probabilities = _loss(np.einsum("m,mnk->nk", shares, logits), truth, weights, rows.multilabel)
-        gradient = np.einsum("mnk,nk->m", logits, (probabilities - truth) * weights[:, None])
         spread = shares - shares.mean()
-        return loss + _BLEND_PRIOR * spread @ spread, gradient + 2 * _BLEND_PRIOR * spread
+        total, gradient = _BLEND_PRIOR * spread @ spread, 2 * _BLEND_PRIOR * spread
+        for part, truth, weights in _pieces(rows, members[0].shape[1]):
+            # Each member is calibrated first, so that equal shares mean an equal say.
+            logits = np.stack(
+                [
+                    fit[0] * each[part] + (0 if fit[1] is None else fit[1])
+                    for each, fit in zip(members, fits, strict=True)
+                ]
+            )
+            loss, probabilities = _loss(np.einsum("m,mnk->nk", shares, logits), truth, weights, rows.multilabel)
+            total += loss
+            gradient += np.einsum("mnk,nk->m", logits, (probabilities - truth) * weights[:, None])
+        return total, gradient
 
     even = np.full(len(members), 1 / len(members))
     shares = minimize(objective, even, jac=True, method="L-BFGS-B", bounds=[(1e-3, None)] * len(even)).x
     return [float(share * scale) for share, (scale, _, _) in zip(shares, fits, strict=True)]
 
 
-def _soft_truth(rows: Rows, classes: int) -> Array:
-    """Platt's targets, a little short of 0 and 1, so that a few rows all predicted rightly give no certainty."""
-    doubt = 1 / (len(rows) + 2)
-    if rows.multilabel:
-        return np.where(rows.targets, 1 - doubt, doubt / 2)
-    return np.where(rows.targets[:, None] == np.arange(classes), 1 - doubt, doubt / (classes - 1))
+def _pieces(rows: Rows, classes: int) -> Iterator[tuple[slice, Array, Array]]:
+    """Runs of rows, with their soft targets and their weights.
+
+    The targets are Platt's, a little short of 0 and 1, so that a few rows all predicted rightly give no certainty.
+    """
+    stride = 1 if rows.multilabel else -(-len(rows) * classes // _FITTED_CELLS)
+    step, doubt = max(_PIECE_CELLS // classes, 1) * stride, 1 / (len(rows) + 2)
+    for part in (slice(start, start + step, stride) for start in range(0, len(rows), step)):
+        if rows.multilabel:
+            truth = np.where(rows.targets[part], 1 - doubt, doubt / 2)
+        else:
+            truth = np.where(rows.targets[part, None] == np.arange(classes), 1 - doubt, doubt / (classes - 1))
+        yield part, truth, rows.weights_at(part).astype(float)
 
 
 def _loss(logits: Array, truth: Array, weights: Array, multilabel: bool) -> tuple[float, Array]:
@@ -78,46 +92,57 @@ def _loss(logits: Array, truth: Array, weights: Array, multilabel: bool) -> tupl
 
 def _fit_scale(scores: Array, rows: Rows) -> tuple[float, Array | None, float]:
     """By Newton's method: the scores' best multiplier, any multi-label offsets, and the mean loss."""
-    scale, offsets = 1.0, np.zeros(scores.shape[1])
-    loss, spread = 0.0, float(scores.std(dtype=np.float64)) if len(rows) else 0.0
+    scale, offsets, loss = 1.0, np.zeros(scores.shape[1]), 0.0
     if len(rows):
-        truth, weights = _soft_truth(rows, scores.shape[1]), rows.weights_at().astype(float)
-        scores = scores.astype(np.float64)
+        spread = float(scores[:: -(-scores.size // _FITTED_CELLS)].std(dtype=np.float64))
         scale, least = (1 / spread, 0.05 / spread) if spread > 1e-9 else (1.0, 1.0)
         for _ in range(_NEWTON_STEPS):
-            loss, p = _loss(scale * scores + offsets, truth, weights, rows.multilabel)
-            error, moves = (p - truth) * weights[:, None], np.zeros_like(offsets)
-            slope = (error * scores).sum()
-            if rows.multilabel:
-                # Eliminating the offsets leaves one equation for the scale. They have a weak prior towards 0.
-                bend = p * (1 - p) * weights[:, None]
-                own, cross, pull = bend.sum(0) + 0.1, (bend * scores).sum(0), error.sum(0) + 0.1 * offsets
-                step = (slope - cross @ (pull / own)) / ((bend * scores**2).sum() - cross @ (cross / own) + 1e-9)
-            else:
-                step = slope / ((weights * ((p * scores**2).sum(1) - (p * scores).sum(1) ** 2)).sum() + 1e-9)
+            loss, slope, bend, (own, cross, pull) = _derivatives(scores, rows, scale, offsets)
+            # Eliminating the offsets leaves one equation for the scale. They have a weak prior towards 0.
+            own, pull = own + 0.1, pull + 0.1 * offsets
+            step = (slope - cross @ (pull / own)) / (bend - cross @ (cross / own) + 1e-9)
             step = scale - np.clip(scale - step, max(scale / 2, least), scale * 2)
-            if rows.multilabel:
-                moves = np.clip((pull - cross * step) / own, -1, 1)
+            moves = np.clip((pull - cross * step) / own, -1, 1)
             scale, offsets = scale - step, offsets - moves
             if abs(step) < 1e-3 * scale and np.abs(moves).max() < 1e-2:
                 break
-        loss /= max(weights.sum(), 1e-9)
     return float(scale), offsets.astype(np.float32) if rows.multilabel else None, loss
 
 
-def _thresholds(logits: Array, truth: Array) -> Array:
+def _derivatives(all_scores: Array, rows: Rows, scale: float, offsets: Array) -> tuple[float, float, float, Array]:
+    """The mean loss; the summed loss's first and second derivatives by the scale; and [3, labels] its second by the
+    offsets, its mixed one, and its first by the offsets. Exclusive classes have no offsets, so those stay 0.
+    """
+    loss = weight = slope = bend = 0.0
+    by_offsets = np.zeros((3, len(offsets)))
+    for part, truth, weights in _pieces(rows, len(offsets)):
+        scores = all_scores[part].astype(np.float64)
+        found, p = _loss(scale * scores + offsets, truth, weights, rows.multilabel)
+        error = (p - truth) * weights[:, None]
+        loss, weight, slope = loss + found, weight + weights.sum(), slope + (error * scores).sum()
+        if rows.multilabel:
+            bends = p * (1 - p) * weights[:, None]
+            by_offsets += bends.sum(0), (bends * scores).sum(0), error.sum(0)
+            bend += (bends * scores**2).sum()
+        else:
+            bend += (weights * ((p * scores**2).sum(1) - (p * scores).sum(1) ** 2)).sum()
+    return loss / max(weight, 1e-9), slope, bend, by_offsets
+
+
+def _thresholds(scores: Array, scale: float, offsets: Array, truth: Array) -> Array:
     """[labels] the probabilities with the best F1. A label that these rows lack gets the one that suits all labels."""
     from scipy.ndimage import gaussian_filter1d
 
     labels = truth.shape[1]
     if not truth.any():
         return np.full(labels, 0.5, np.float32)
-    cells = (np.searchsorted(_CUTS[1:], logits, side="right") + np.arange(labels) * len(_CUTS)).reshape(-1)
+    tallies, step = np.zeros((2, labels * len(_CUTS))), max(8 * _PIECE_CELLS // labels, 1)
+    for part in (slice(start, start + step) for start in range(0, len(truth), step)):
+        cuts = np.searchsorted(_CUTS[1:], scores[part] * scale + offsets, side="right")
+        cells = (cuts + np.arange(labels) * len(_CUTS)).reshape(-1)
+        tallies += [np.bincount(cells, weights, tallies.shape[1]) for weights in (None, truth[part].reshape(-1))]
     # [labels, cuts] the rows that reach each cut, and the true ones among them.
-    said, hits = (
-        np.bincount(cells, weights, labels * len(_CUTS)).reshape(labels, -1)[:, ::-1].cumsum(1)[:, ::-1]
-        for weights in (None, truth.reshape(-1))
-    )
+    said, hits = tallies.reshape(2, labels, -1)[..., ::-1].cumsum(2)[..., ::-1]
     totals = said.sum(0) + truth.sum()
     micro = gaussian_filter1d(2 * hits.sum(0) / totals, _SMOOTHING)
     common = micro.argmax()

@@ -1,42 +1,47 @@
 """Choosing the confidence below which a classifier abstains, with a bound on the precision above it."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from gramnet.classifier import Classifier
 from gramnet.config import Decision
-from gramnet.data.splits import Splits
+from gramnet.data.rows import Rows
 from gramnet.evaluation.metrics import is_right
 from gramnet.runtime.jit import Array
+from gramnet.text.hashing import copy_keys
 
 ALWAYS = 2.0  # no confidence reaches this
 _CANDIDATES = 200
 
 
-def choose_abstention(
-    classifier: Classifier, decision: Decision, splits: Splits, validation: Array
-) -> tuple[float, str]:
-    """The threshold, and an account of it for the user. `validation` holds the validation rows' probabilities."""
-    target, level = decision.target_precision or 0.0, decision.confidence
+def with_abstention(
+    classifier: Classifier, decision: Decision, holdout: Rows, guide_scores: Array, guide: Rows
+) -> tuple[Classifier, str]:
+    """The classifier with its threshold, and an account of that for the user.
+
+    Nothing may have been fitted or chosen on the `holdout` rows. The `guide` rows say which thresholds to try.
+    """
     # Copies are not independent evidence, so each counts once.
-    positions = splits.members["holdout"]
-    holdout = splits.rows.take(positions[np.sort(np.unique(splits.keys[positions], return_index=True)[1])])
-    chosen, confidence = classifier.decide(classifier.probabilities(holdout.texts))
+    holdout = holdout.take(np.sort(np.unique(copy_keys(holdout.texts), return_index=True)[1]))
+    chosen, confidence = classifier.choose(holdout.texts)
     right = is_right(holdout.targets, chosen)
-    guide, guide_confidence = classifier.decide(validation)
-    threshold = certify(confidence, right, guide_confidence, is_right(splits.validation.targets, guide), target, level)
+    guide_chosen, guide_confidence = classifier.decide(classifier.calibrated(guide_scores))
+    target, level = decision.target_precision or 0.0, decision.confidence
+    threshold = certify(confidence, right, guide_confidence, is_right(guide.targets, guide_chosen), target, level)
+    classifier = replace(classifier, abstain_below=threshold, decision=decision)
     if threshold == ALWAYS:
         fewest = math.ceil(math.log(1 - level) / math.log(target))
         cause = "are too few to support" if len(holdout) < fewest else "do not support"
-        return threshold, (
+        return classifier, (
             f"The {len(holdout):,} held-out rows {cause} a precision of {target:.1%} at {level:.0%} confidence, "
             "so the model "
             f"will abstain on every text. It takes at least {fewest:,} confident rows with no mistake among them. "
             "Add rows, raise decision.holdout_share, or lower decision.target_precision."
         )
     answered = confidence >= threshold
-    return threshold, (
+    return classifier, (
         f"The model abstains below a confidence of {threshold:.4f}. "
         f"It answers {answered.mean():.1%} of {len(holdout):,} "
         f"held-out rows, {right[answered].mean():.1%} of them rightly: at least {target:.1%}, "

@@ -10,12 +10,11 @@ import numpy as np
 
 from gramnet.classifier import Classifier, load
 from gramnet.config import Data
-from gramnet.data.columns import labels_of, texts_of
-from gramnet.data.labels import LabelIndex, indicators
+from gramnet.data.labelled import read_labelled
+from gramnet.data.labels import EMPTY, LabelReader, indicators
 from gramnet.data.rows import Rows
 from gramnet.data.sources import open_source
-from gramnet.data.stored import SUPERSEDED, StoredTest
-from gramnet.data.table import Note
+from gramnet.data.stored import SUPERSEDED, Seen, StoredRows
 from gramnet.errors import InputError, listing
 from gramnet.evaluation.metrics import Evaluation, Mistake, Scorecard
 from gramnet.evaluation.predictions import data_settings
@@ -23,8 +22,6 @@ from gramnet.evaluation.published import published_errors
 from gramnet.models.blend import leaf_models
 from gramnet.models.network import NetworkModel
 from gramnet.runtime.jit import Array
-from gramnet.runtime.threads import ahead
-from gramnet.text.hashing import copy_keys
 from gramnet.text.texts import Texts
 
 MISTAKES = 20
@@ -40,17 +37,19 @@ def evaluate(classifier: Classifier | str | Path, source: Any = None, overrides:
 
 
 def assess(classifier: Classifier, source: Any = None, overrides: Iterable[str] = ()) -> "Assessment":
-    stored = StoredTest(classifier.run) if classifier.run else None
-    data = data_settings(classifier, source, overrides)
-    assessment = Assessment(classifier, stored.seen_keys() if stored else None)
+    stored, notes = StoredRows(classifier.run) if classifier.run else None, list[str]()
+    data = data_settings(classifier, source, overrides, notes.append)
+    assessment = Assessment(classifier, Seen.of(classifier.run), notes=notes)
     if classifier.run and (classifier.run / SUPERSEDED).exists():
         assessment.notes.append(
             f"Training in {classifier.run} began again and has not finished. This is the model from before that."
         )
     if data.source is not None:
-        batches = _read(data, classifier, assessment)
+        batches = read_rows(data, assessment)
     elif stored and stored.exists():
-        test = stored.read()
+        if overrides:
+            notes.append("data.* settings have no effect on the run's own test rows. Name a source with --data.")
+        test = stored.read(classifier.labels, classifier.multilabel)
         assessment.labels, assessment.benchmark, batches = test.labels, test.benchmark, test.batches(BATCH_BYTES)
     else:
         raise InputError(
@@ -64,7 +63,7 @@ def assess(classifier: Classifier, source: Any = None, overrides: Iterable[str] 
 @dataclass
 class Assessment:
     classifier: Classifier
-    seen: Array | None = None  # the sorted copy keys of the rows that the classifier was fitted on
+    seen: Seen | None = None
     labels: list[str] = field(default_factory=list)  # the classifier's, then any others that the rows have
     benchmark: str | None = None
     notes: list[str] = field(default_factory=list)
@@ -78,17 +77,19 @@ class Assessment:
         self.card = Scorecard(len(self.classifier.labels))
         self.answered, self.fresh = np.zeros(2, np.int64), np.zeros(2, np.int64)  # rows, and the right ones
 
-    def add(self, rows: Rows, probabilities: Array | None = None) -> Array:
+    def add(self, rows: Rows, scores: Array | None = None) -> Array:
         """Returns which rows were predicted rightly."""
-        if probabilities is None:
-            probabilities = self.classifier.probabilities(rows.texts)
+        parts = self.classifier.slices(len(rows))
+        return np.concatenate([self._add(rows.take(part), None if scores is None else scores[part]) for part in parts])
+
+    def _add(self, rows: Rows, scores: Array | None) -> Array:
+        probabilities = self.classifier.calibrated(self.classifier.scores(rows.texts) if scores is None else scores)
         chosen, confidence = self.classifier.decide(probabilities)
         right = self.card.add(rows.targets, probabilities, chosen, confidence)
         answers = self.classifier.answers(confidence)
         self.answered += answers.sum(), right[answers].sum()
-        if self.seen is not None and len(self.seen):
-            keys = copy_keys(rows.texts)
-            fresh = self.seen.take(np.searchsorted(self.seen, keys), mode="clip") != keys
+        if self.seen is not None:
+            fresh = ~self.seen.holds(rows.texts)
             self.fresh += fresh.sum(), right[fresh].sum()
         self.truncated += _truncated(self.classifier, rows.texts)
         self.blank += int((rows.texts.utf8.lengths == 0).sum())
@@ -122,6 +123,8 @@ class Assessment:
                 "so it has learned "
                 "nothing of use. Try more epochs, another learning rate, or training.class_weights=balanced."
             )
+        if verdict := self.against_baseline():
+            notes.append(verdict)
         more: dict[str, Any] = {}
         if self.classifier.abstain_below is not None:
             rows, right = self.answered.tolist()
@@ -139,6 +142,16 @@ class Assessment:
             **more,
         )
 
+    def against_baseline(self) -> str | None:
+        """Says so where the model does no better than the commonest answer. Rows of one answer cannot show that."""
+        counts, majority = self.card.counts, self.card.majority
+        if counts.right > majority or majority == counts.rows:
+            return None
+        return (
+            f"The model is no better than the majority baseline: it is right on {counts.accuracy:.1%} of these "
+            f"{counts.rows:,} rows, and always giving the commonest answer on {majority / counts.rows:.1%}."
+        )
+
     def _spelled(self, target: Array) -> str:
         return (
             self.labels[target]
@@ -147,24 +160,25 @@ class Assessment:
         )
 
 
-def _read(data: Data, classifier: Classifier, assessment: Assessment) -> Iterator[Rows]:
-    note: Note = assessment.notes.append
+def read_rows(data: Data, assessment: Assessment) -> Iterator[Rows]:
+    """A source's labelled rows, numbered as the classifier numbers them. What is left out goes into the assessment."""
+    classifier, note = assessment.classifier, assessment.notes.append
     source = open_source(data, note).for_testing()
     if len(source.splits) > 1:
         note(f"{source.name} has no test split, so all of its rows are scored.")
-    index = LabelIndex(data.similar_labels, classifier.labels)
-    assessment.labels, assessment.benchmark = index.names, source.name
-    for table in ahead(source.tables()):
-        texts = texts_of(table, source.data)
-        numbers, counts = index.encode(labels_of(table, source.data), table)
+    reader = LabelReader(source.data, source.classes, classifier.labels)
+    reader.lists = classifier.multilabel
+    assessment.labels, assessment.benchmark = reader.names, source.name
+    for part in read_labelled(source, reader, note):
+        table, texts, numbers, counts = part.table, part.texts, part.numbers, part.counts
         if not classifier.multilabel and counts.max(initial=0) > 1:
             raise InputError(
                 f"{table.place(int(counts.argmax()))} has several labels, but this model predicts one for each text."
             )
-        labelled = counts >= (0 if classifier.multilabel else 1)
+        labelled = counts >= (EMPTY if classifier.multilabel else 1)
         assessment.unlabelled += int((~labelled).sum())
         if labelled.any():
-            targets = indicators(numbers, counts[labelled], len(index.names)) if classifier.multilabel else numbers
+            targets = indicators(numbers, counts[labelled], len(reader.names)) if classifier.multilabel else numbers
             yield Rows(texts if labelled.all() else texts.take(labelled), targets)
     if (
         not classifier.multilabel

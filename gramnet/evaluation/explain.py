@@ -10,7 +10,7 @@ from gramnet.models.blend import leaf_models
 from gramnet.models.linear import LinearModel
 from gramnet.runtime.jit import Array
 from gramnet.text.texts import Texts, tidy
-from gramnet.text.tokenizer import Tokenizer
+from gramnet.text.tokenizer import AS_WRITTEN, Tokenizer
 
 LONGEST_SPAN = 3
 MOST_PIECES = 128  # a longer text is cut into this many runs of tokens
@@ -55,7 +55,7 @@ def explain(classifier: Classifier, text: str, most: int = 8, pieces: int = MOST
     text = tidy(text, classifier.layout.escaped_newlines)
     probabilities = classifier.predict_proba([text])
     label = int(probabilities[0].argmax())
-    tokens = Tokenizer()(Texts.of([text])).spans
+    tokens = Tokenizer(AS_WRITTEN)(Texts.of([text])).spans
     pieces = min(pieces, len(tokens), max(_WORK_CHARACTERS // (LONGEST_SPAN * max(len(text), 1)), 2))
     runs = [(int(run[0, 0]), int(run[-1, 1])) for run in np.array_split(tokens, pieces)] if pieces else []
     sizes = range(1, min(LONGEST_SPAN, max(pieces - 1, 1)) + 1)

@@ -130,6 +130,11 @@ class Scorecard:
                 self.label_sets[key] = self.label_sets.get(key, 0) + int(count)
         return right
 
+    @property
+    def majority(self) -> int:
+        """The rows that have the commonest answer."""
+        return int(max(self.label_sets.values()) if self.label_sets else self.counts.table[2].max())
+
     def summary(self, labels: list[str], **more: Any) -> Evaluation:
         counts, multilabel = self.counts, bool(self.label_sets)
         hits, predicted, true = counts.table
@@ -146,7 +151,7 @@ class Scorecard:
             error_interval=(1 - high, 1 - low),
             macro_f1=counts.macro_f1,
             micro_f1=float(2 * hits.sum() / max(predicted.sum() + true.sum(), 1)),
-            majority_accuracy=int(max(self.label_sets.values()) if multilabel else true.max()) / counts.rows,
+            majority_accuracy=self.majority / counts.rows,
             calibration_error=float(np.abs(bins[1] - bins[2]).sum() / bins[0].sum()),
             multilabel=multilabel,
             labels=labels,

@@ -6,7 +6,9 @@ from typing import Any
 
 from gramnet.classifier import Classifier
 from gramnet.config import Data, load_config
+from gramnet.config.unused import TRAINING_DATA_KEYS
 from gramnet.data.columns import texts_of
+from gramnet.data.formats.json_rows import with_keys_renamed
 from gramnet.data.table import Note, Shares, Table
 from gramnet.errors import InputError
 from gramnet.runtime.threads import ahead
@@ -14,26 +16,31 @@ from gramnet.runtime.threads import ahead
 ADDED = ("prediction", "confidence")
 
 
-def data_settings(classifier: Classifier, source: Any, overrides: Iterable[str]) -> Data:
+def data_settings(classifier: Classifier, source: Any, overrides: Iterable[str], note: Note) -> Data:
     """The layout that the classifier was trained on, applied to another source."""
     overrides = list(overrides)
     if other := next((each for each in overrides if "=" in each and not each.startswith("data.")), None):
         raise InputError(f"'{other}' cannot change a trained model. Only data.* settings apply here.")
-    return load_config({"data": classifier.layout.model_dump()}, overrides, data=source).data
+    data = load_config({"data": classifier.layout.model_dump()}, overrides, data=source).data
+    for key in filter(data.is_set, TRAINING_DATA_KEYS):
+        note(f"data.{key} has no effect here: it applies only to training, and every row is read.")
+    if data.user and classifier.users is None:
+        note("data.user has no effect: this model has no weights for each user.")
+    return data
 
 
 def with_predictions(classifier: Classifier, tables: Iterable[Table], data: Data, note: Note) -> Iterator[Table]:
     for table, texts in ahead((table, texts_of(table, data)) for table in tables):
-        chosen, confidence = classifier.decide(classifier.probabilities(texts))
-        header = list(table.header)
-        for name in ADDED:
-            if name in header:
-                kept = f"{name}_input"
-                while kept in header:
-                    kept += "_input"
-                note(f"{table.origin} already has a column '{name}'. It is kept as '{kept}'.")
-                header[header.index(name)] = kept
+        if classifier.users is not None and texts.users is None and len(texts) and table.unit != "number":
+            note(f"{table.origin} has no column of users, so all rows get the global model. Name one with data.user.")
+        chosen, confidence = classifier.choose(texts)
+        renamed = {name: name for name in ADDED if name in table.header}
+        for name in renamed:
+            while renamed[name] in table.header:
+                renamed[name] += "_input"
+            note(f"{table.origin} already has a column '{name}'. It is kept as '{renamed[name]}'.")
+        if renamed and table.written and table.format == "jsonl":
+            table = replace(table, written=with_keys_renamed(table.written, renamed))
+        header = [*(renamed.get(name, name) for name in table.header), *ADDED]
         columns = [*table.columns, classifier.name(chosen, confidence), Shares(confidence.round(6).tolist())]
-        types = {name: kind for name, kind in table.types.items() if name not in ADDED}
-        objects = table.objects if header == table.header else None
-        yield replace(table, header=[*header, *ADDED], columns=columns, types=types, objects=objects)
+        yield replace(table, header=header, columns=columns, added=len(ADDED))

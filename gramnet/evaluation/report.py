@@ -14,17 +14,18 @@ from gramnet.evaluation.explain import explain
 from gramnet.evaluation.metrics import Evaluation, Mistake
 from gramnet.evaluation.summary import class_rows, confusions, headline
 from gramnet.printable import printable
-from gramnet.runtime.atomic import write_text
+from gramnet.runtime.atomic import check_not_input, write_text
 
 SHOWN_CHARACTERS = 3000
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
-def check_destination(name: str) -> Path:
+def check_destination(name: str, inputs: Iterable[Path | int]) -> Path:
     """Asked before the work, so that none is lost to a mistyped path."""
     path = Path(name)
     if path.is_dir() or (path.exists() and path.suffix.lower() not in (".html", ".htm")):
         raise InputError(f"{path} exists, and is not an HTML page. Give --report a name such as report.html.")
+    check_not_input(path, inputs)
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 
@@ -64,7 +65,8 @@ def write_report(path: Path, title: str, assessment: Assessment, comparison: Com
         f'<meta name="viewport" content="width=device-width"><title>{_text(title)}</title><style>{style}</style>'
     )
     write_text(
-        path, "\n".join(['<!DOCTYPE html><html lang="en">', f"<head>{head}</head><body>", *parts, "</body></html>\n"])
+        path.resolve(),
+        "\n".join(['<!DOCTYPE html><html lang="en">', f"<head>{head}</head><body>", *parts, "</body></html>\n"]),
     )
 
 

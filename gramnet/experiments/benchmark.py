@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,13 +9,17 @@ from pathlib import Path
 import numpy as np
 
 from gramnet.config import Config, dump_config, load_config
-from gramnet.data.formats.write import write_tables
+from gramnet.data.formats.write import write_file
 from gramnet.data.table import Table
-from gramnet.errors import InputError
+from gramnet.errors import InputError, undamaged
 from gramnet.evaluation.published import ERRORS, SIZES, family_of, paper_row
 from gramnet.experiments.configs import named_configs, slug
+from gramnet.experiments.warm_up import warm_up
+from gramnet.runs.folder import RunFolder
+from gramnet.runs.plan import prepare
 from gramnet.runs.run import run
-from gramnet.runtime.atomic import replacing, write_text
+from gramnet.runtime.atomic import check_ours, write_text
+from gramnet.runtime.files import TextFile, is_readable, pipes_kept
 from gramnet.training.progress import Progress
 
 
@@ -39,6 +42,7 @@ class Results:
     rows: list[Result]
 
 
+@pipes_kept()
 def benchmark(
     sources: Sequence[str],
     configs: Sequence[str],
@@ -53,6 +57,8 @@ def benchmark(
     cells = [
         (source, *named) for source in sources for named in named_configs(configs, overrides, source)
     ]  # checks them all first
+    check_ours(out / "results.json", b'{\n "rows": [')
+    check_ours(out / "results.csv", b"data,config,runs,accuracy,")
     results = Results([])
     for source, name, config in cells:
         data = Path(source).name.partition(".")[0] or source
@@ -65,10 +71,8 @@ def benchmark(
         results.rows.append(_summary(data, name, config, runs))
         write_text(out / "results.json", json.dumps(asdict(results), indent=1))
         columns = [[getattr(row, key) for row in results.rows] for key in Result.__annotations__]
-        with replacing(out / "results.csv") as draft, draft.open("wb") as file:
-            write_tables(
-                [Table("results", list(Result.__annotations__), list(columns), range(len(results.rows)))], "csv", file
-            )
+        table = Table("results", list(Result.__annotations__), columns, range(len(results.rows)))
+        write_file([table], out / "results.csv")
     return results
 
 
@@ -77,6 +81,9 @@ def _metrics(config: Config, parent: Path, progress: Progress) -> dict:
     source = Path(config.data.source)
     files = sorted(path for path in (source, *source.rglob("*")) if path.is_file())
     recipe = dump_config(config) + repr([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files])
+    if is_readable(source) and not source.is_file():  # a pipe has only its content to go by
+        with TextFile(source).binary() as pipe:
+            recipe += hashlib.file_digest(pipe, "sha256").hexdigest()  # type: ignore[call-overload]
     folder = (
         parent / f"seed{config.training.seed}-fold{config.data.fold}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
     )
@@ -85,9 +92,13 @@ def _metrics(config: Config, parent: Path, progress: Progress) -> dict:
     else:
         progress.show(f"Training {folder}")
         progress.notes = []
-        run(config, folder, resume=True, overwrite=False, progress=progress)
-        shutil.rmtree(folder / "checkpoint")
-    metrics = json.loads((folder / "metrics.json").read_bytes())
+        warm_up(plan := prepare(config, progress))
+        run(config, folder, resume=True, overwrite=False, progress=progress, plan=plan)
+        RunFolder(folder).clear_checkpoints()
+    with undamaged(folder / "metrics.json", "Delete that run's folder to train it again."):
+        metrics = json.loads((folder / "metrics.json").read_bytes())
+        if metrics["test"]:
+            _summary("", "", config, [metrics])
     if not metrics["test"]:
         raise InputError(f"{config.data.source} has no test rows to score. Raise data.test_share, or pass --folds.")
     return metrics

@@ -5,57 +5,53 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from gramnet.classifier import Classifier
+from gramnet.config import Config, load_config
 from gramnet.errors import InputError
 from gramnet.evaluation.comparison import Comparison, Entry, paired_interval, recommend
 from gramnet.evaluation.metrics import is_right
 from gramnet.experiments.configs import named_configs, slug
+from gramnet.experiments.warm_up import warm_up
 from gramnet.runs.folder import RunFolder, default_folder
-from gramnet.runs.plan import prepare, resolved
+from gramnet.runs.plan import READINGS, prepare_together
 from gramnet.runs.run import run
-from gramnet.runtime.atomic import write_text
-from gramnet.text.texts import Texts
+from gramnet.runtime.atomic import check_ours, write_text
+from gramnet.runtime.files import pipes_kept
 from gramnet.training.progress import Progress
 
 TIMED_SECONDS = 0.3
 
 
+@pipes_kept()
 def compare(
     source: str | None, models: Sequence[str], overrides: Sequence[str], out: Path | None, progress: Progress
 ) -> Comparison:
     configs = dict(named := list(named_configs(models, overrides, source)))
     if not configs or len({slug(name) for name in configs}) < len(named):
         raise InputError("--models needs one or more models or configs, each with a name of its own.")
-    first = next(iter(configs.values()))
-    for name, config in configs.items():
-        for key in ("class_weights", "init_from"):
-            if getattr(config.training, key) != getattr(first.training, key):
-                raise InputError(
-                    f"training.{key} of {name} differs from that of {next(iter(configs))}, and compared models share "
-                    "their rows and labels. Give it once on the command line, or use gramnet benchmark."
-                )
-    out = out or default_folder(first, "compare")
+    configs = _of_one_split(configs)
+    out = out or default_folder(next(iter(configs.values())), "compare")
+    check_ours(out / "comparison.json", b'{\n "examples": ')
     for name in configs:
         RunFolder(out / slug(name)).check_free(resume=False, overwrite=False)
-    shared = prepare(first, progress)
-    splits = shared.splits
+    plans = dict(zip(configs, prepare_together(list(configs.values()), progress), strict=True))
+    splits = next(iter(plans.values())).splits
     if not (len(splits.validation) and len(splits.members["test"])):
         raise InputError(
             "A comparison needs validation and test rows. Add rows, or raise data.validation_share and data.test_share."
         )
-    test, timed = splits.whole("test"), list(splits.validation.texts.sample(1 << 20))
     found = {}
-    for name, config in configs.items():
+    for name, plan in plans.items():
         progress.show(f"Training {name}")
-        config = config.model_copy(update={"data": shared.config.data, "decision": first.decision})
-        outcome = run(config, out / slug(name), False, False, progress, resolved(replace(shared, config=config)))
-        classifier = outcome.classifier
-        right = is_right(
-            test.targets, classifier.decide(classifier.probabilities(Texts(test.texts.utf8, test.texts.users)))[0]
-        )
+        warm_up(plan)
+        outcome = run(plan.config, out / slug(name), False, False, progress, plan)
+        classifier, test = outcome.classifier, plan.splits.whole("test")
+        right = is_right(test.targets, classifier.choose(test.texts)[0])
+        timed = list(plan.splits.validation.texts.sample(1 << 20))
         size = sum(path.stat().st_size for path in (out / slug(name) / "model").iterdir())
         found[name] = replace(outcome, classifier=None), right, _texts_per_second(classifier, timed), size  # type: ignore[arg-type]
     best = max(found, key=lambda name: found[name][0].validation_right.mean())
@@ -80,6 +76,32 @@ def compare(
     comparison = Comparison(len(test), len(splits.validation), entries, best, recommend(entries))
     write_text(out / "comparison.json", json.dumps(asdict(comparison), indent=1))
     return comparison
+
+
+def _of_one_split(configs: dict[str, Config]) -> dict[str, Config]:
+    """Each config keeps its own settings, so they must agree on all that decides the rows. One may name the source."""
+
+    def row_settings(config: Config) -> dict[str, Any]:
+        holdout = config.decision.holdout_share if config.decision.target_precision else None
+        return (
+            {f"data.{key}": value for key, value in config.data if key not in READINGS}
+            | {f"training.{key}": getattr(config.training, key) for key in ("class_weights", "init_from")}
+            | {"decision.target_precision or holdout_share": holdout}
+        )
+
+    named = [config.data.source for config in configs.values() if config.data.source is not None]
+    configs = {
+        name: load_config(config, data=named[0]) if named and config.data.source is None else config
+        for name, config in configs.items()
+    }
+    (first, wanted), *others = ((name, row_settings(config)) for name, config in configs.items())
+    for name, settings in others:
+        if key := next((key for key, value in settings.items() if value != wanted[key]), None):
+            raise InputError(
+                f"{key} of {name} differs from that of {first}, and compared models share their rows and labels. "
+                "Give it once on the command line, or use gramnet benchmark."
+            )
+    return configs
 
 
 def _texts_per_second(classifier: Classifier, texts: list[str]) -> float:

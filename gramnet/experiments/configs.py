@@ -15,8 +15,8 @@ def named_configs(names: Sequence[str], overrides: Sequence[str], data: str | No
     for name in names:
         if name in MODELS or not re.search(r"[./]", name):
             yield name, load_config(None, overrides, data=data, model=name)
-        elif not isinstance(rows := read_yaml(Path(name)).get("rows"), dict):
-            yield Path(name).stem, load_config(name, overrides, data=data)
+        elif not isinstance(rows := (tree := read_yaml(Path(name))).get("rows"), dict):
+            yield Path(name).stem, load_config(tree, overrides, data=data, place=name)
         else:
             for row, words in rows.items():
                 if not (isinstance(words, list) and words and all(isinstance(word, str) for word in words)):

@@ -36,7 +36,7 @@ def restore_model(settings: AnyModel, state: State, classes: int, device: str = 
 
 
 def shaped(array: Array, *shape: int) -> Array:
-    """A saved array as float32, checked, because kernels do not check their indices."""
+    """A saved array as float32, checked, because kernels do not check their indices. joblib's are read-only."""
     if array.shape != shape:
         raise ValueError(f"an array has the shape {array.shape}, where the settings need {shape}")
-    return array.astype("float32", order="C", copy=False)
+    return array.astype("float32", order="C", copy=not array.flags.writeable)

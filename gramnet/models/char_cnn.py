@@ -38,7 +38,9 @@ class Network(nn.Module):
                 nn.init.normal_(layer.weight, std=settings.init_std or (gain / inputs) ** 0.5)
                 nn.init.zeros_(layer.bias)
                 self.rate_factors[f"{name}.weight"] = (REFERENCE_INPUTS / inputs) ** 0.5
-        self.rate_factors["convolutions.0.weight"] *= 4
+        # The detectors must keep pace with the layers above, whose rates rise in a narrow network. Otherwise those
+        # amplify the one difference found so far, and two classes can stay merged until the rate has decayed.
+        self.rate_factors["convolutions.0.weight"] *= 4 * max(REFERENCE_INPUTS / (3 * settings.filters), 1) ** 0.5
         if settings.init_std is None:
             self._start_shallow()
 

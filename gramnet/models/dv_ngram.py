@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,9 @@ class DvNgramModel:
     outputs: Array  # [n-grams, dim]
     weights: Array  # [dim + 1, k], as in the linear model
     classes: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, (self.settings, self.state(), self.classes, "cpu")
 
     def scores(self, texts: Texts) -> Array:
         return apply(as_matrix(self.vectors(texts)), self.weights, self.classes)

@@ -1,11 +1,15 @@
 """A linear model over n-grams. Logistic regression, the SVMs and naive Bayes differ only in how they are fitted."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from gramnet.config.models import Linear
 from gramnet.models import State, shaped
+from gramnet.models.sparse_weights import SparseWeights
 from gramnet.runtime.jit import Array, kernel, prefetch
 from gramnet.text.features import Matrix, NgramFeaturizer
 from gramnet.text.texts import Texts
@@ -18,48 +22,64 @@ NAMED_NGRAMS = 30
 class LinearModel:
     settings: Linear
     featurizer: NgramFeaturizer
-    weights: Array  # [features + 1, k] with the bias last; two exclusive classes share one column
+    weights: Array | SparseWeights  # [features + 1, k] with the bias last; two exclusive classes share one column
     classes: int
     heaviest: list[list[tuple[str, float]]] = field(default_factory=list)  # for each class, n-grams and weights
 
     def scores(self, texts: Texts) -> Array:
         return np.concatenate(list(texts.map(lambda chunk: apply(self.featurizer(chunk), self.weights, self.classes))))
 
-    def telling_weights(self) -> Array:
+    def telling_weights(self) -> Any:
         """[features, k] without what all classes share, or naive Bayes' heaviest word would always be "the"."""
+        if isinstance(self.weights, SparseWeights):
+            return self.weights.matrix()
         weights = self.weights[:-1]
         centred = self.settings.method == "naive_bayes" and weights.shape[1] > 1
         return weights - weights.mean(1, keepdims=True) if centred else weights
 
+    def _by_class(self) -> Iterator[tuple[Array, Array]]:
+        """Each class's columns, and their weights."""
+        weights = self.telling_weights()
+        if isinstance(self.weights, SparseWeights):
+            weights = weights.tocsc()
+            return ((weights.indices[a:b], weights.data[a:b]) for a, b in pairwise(weights.indptr))
+        columns, shared = np.arange(len(weights)), weights.shape[1] < self.classes
+        return ((columns, weights[:, 0] * (2 * i - 1) if shared else weights[:, i]) for i in range(self.classes))
+
     def name_heaviest(self, texts: Texts) -> None:
         """Spell out each class's heaviest n-grams from the training texts, since the model keeps only hashes."""
-        by_class, tops = self.telling_weights(), []
-        for label in range(self.classes):
-            weights = by_class[:, label] if by_class.shape[1] == self.classes else by_class[:, 0] * (2 * label - 1)
-            top = np.argpartition(-weights, min(NAMED_NGRAMS, len(weights) - 1))[:NAMED_NGRAMS]
-            tops.append(sorted(((float(weights[column]), column) for column in top.tolist()), reverse=True))
-        wanted = np.unique([column for top in tops for _, column in top])
+        tops = []
+        for columns, weights in self._by_class():
+            top = np.argpartition(-weights, NAMED_NGRAMS)[:NAMED_NGRAMS] if len(weights) > NAMED_NGRAMS else slice(None)
+            tops.append(sorted(zip(weights[top].tolist(), columns[top].tolist(), strict=True), reverse=True))
+        wanted = np.unique(np.array([column for top in tops for _, column in top], np.int64))
         names = dict(zip(wanted.tolist(), self.featurizer.columns.names(texts, wanted), strict=True))
         self.heaviest = [
             [(name, round(w, 4)) for w, column in top if w > 0 and (name := names[column])] for top in tops
         ]
 
     def state(self) -> State:
-        return {"features": self.featurizer.state(), "weights": self.weights, "heaviest": self.heaviest}
+        weights = self.weights.state() if isinstance(self.weights, SparseWeights) else self.weights
+        return {"features": self.featurizer.state(), "weights": weights, "heaviest": self.heaviest}
 
 
 def restore(settings: Linear, state: State, classes: int, device: str) -> LinearModel:
     featurizer = NgramFeaturizer.restore(settings, state["features"])
-    weights = saved_weights(state["weights"], len(featurizer.idf), classes)
-    return LinearModel(settings, featurizer, weights, classes, state["heaviest"])
+    read = SparseWeights.restore if isinstance(state["weights"], dict) else saved_weights
+    heaviest = [[(str(name), float(weight)) for name, weight in top] for top in state["heaviest"]]
+    if len(heaviest) not in (0, classes):
+        raise ValueError("the lists of n-grams do not fit the labels")
+    return LinearModel(settings, featurizer, read(state["weights"], len(featurizer.idf), classes), classes, heaviest)
 
 
 def saved_weights(weights: Array, features: int, classes: int) -> Array:
     return shaped(weights, features + 1, 1 if classes == 2 and weights.shape[-1] == 1 else classes)
 
 
-def apply(matrix: Matrix, weights: Array, classes: int) -> Array:
+def apply(matrix: Matrix, weights: Array | SparseWeights, classes: int) -> Array:
     """[rows, classes] scores."""
+    if isinstance(weights, SparseWeights):
+        return weights.scores(matrix)
     scores = _score_rows(*matrix, weights)
     return scores if scores.shape[1] == classes else scores * np.array([-0.5, 0.5], np.float32)
 

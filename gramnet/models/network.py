@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gramnet.config.models import WordCnn
-from gramnet.errors import require
-from gramnet.models import State
+from gramnet.errors import InputError, require
+from gramnet.models import State, shaped
 from gramnet.models.word_cnn_kernel import WordCnnKernel
 from gramnet.runtime.jit import Array
 from gramnet.runtime.ragged import Ragged
@@ -33,7 +33,7 @@ class NetworkModel:
     ) -> None:
         self.settings, self.encoder, self.weights, self.classes = settings, encoder, weights, classes
         self.kernel = WordCnnKernel(settings, weights, encoder.size, classes) if isinstance(settings, WordCnn) else None
-        self.device = device
+        self.device, self.graph = device, graph
         if self.kernel is None and graph is not None:
             self.forward, self.cells = onnx_forward(graph, weights), CPU_CELLS
         elif self.kernel is None:
@@ -49,7 +49,7 @@ class NetworkModel:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.restore, (self.settings, self.state(), self.classes, self.device)
+        return self.restore, (self.settings, self.state() | {"graph": self.graph}, self.classes, self.device)
 
     def scores(self, texts: Texts) -> Array:
         ids = encode_all(self.encoder, self.settings, texts)
@@ -64,7 +64,12 @@ class NetworkModel:
 def score_in_batches(forward: Forward, ids: Ragged, limit: int, classes: int, cells: int) -> Array:
     scores, lengths = np.empty((len(ids), classes), np.float32), ids.lengths
     for rows in scoring_batches(lengths, cells):
-        scores[rows] = forward(ids.take(rows).padded(min(padded_width(lengths[rows[0]]), limit)))
+        found = forward(ids.take(rows).padded(min(padded_width(lengths[rows[0]]), limit)))
+        if found.shape != (len(rows), classes):
+            raise InputError(
+                f"The network gives scores of the shape {found.shape}, for {classes} labels. Save it again."
+            )
+        scores[rows] = found
     return scores
 
 
@@ -73,7 +78,7 @@ def onnx_forward(graph: bytes, weights: dict[str, Array]) -> Forward:
     onnxruntime = require("onnxruntime", "onnx")
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
-    values = [onnxruntime.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(array)) for array in weights.values()]
+    values = [onnxruntime.OrtValue.ortvalue_from_numpy(shaped(array, *array.shape)) for array in weights.values()]
     options.add_external_initializers(list(weights), values)
     session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     session.weights = values  # the session reads them in place, so they must live as long as it does
@@ -81,4 +86,7 @@ def onnx_forward(graph: bytes, weights: dict[str, Array]) -> Forward:
 
 
 def run_graph(session: Any, ids: Array) -> Array:
-    return session.run(None, {"ids": ids})[0]
+    try:
+        return session.run(None, {"ids": ids})[0]
+    except Exception as error:  # the library's errors share no other base class
+        raise InputError(f"The model's graph cannot be run ({str(error)[:200]}). Export it again.") from None

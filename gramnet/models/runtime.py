@@ -1,8 +1,5 @@
 """Building a torch network, choosing its device, and running it for prediction."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -13,8 +10,7 @@ from gramnet.errors import InputError
 from gramnet.models import module_of, shaped
 from gramnet.models.network import Forward
 from gramnet.runtime.jit import Array
-
-_CUDNN_LOCK = threading.Lock()
+from gramnet.runtime.torch_state import full_precision
 
 
 def choose_device(name: str) -> torch.device:
@@ -59,17 +55,7 @@ def torch_forward(
 
 def as_forward(network: nn.Module, device: torch.device) -> Forward:
     def forward(ids: Array) -> Array:
-        with torch.no_grad(), _full_precision(device):
+        with torch.no_grad(), full_precision(device):
             return network(torch.from_numpy(ids).to(device)).cpu().numpy()
 
     return forward
-
-
-@contextmanager
-def _full_precision(device: torch.device) -> Iterator[None]:
-    """cuDNN rounds fp32 to TF32 by default, enough for a text's batch mates to show in its scores."""
-    if device.type != "cuda":
-        yield
-        return
-    with _CUDNN_LOCK, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        yield

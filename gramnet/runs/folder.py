@@ -3,21 +3,24 @@
 import itertools
 import json
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from pydantic import BaseModel, Field
 
 from gramnet.config import Config, dump_config
 from gramnet.data.stored import SUPERSEDED
-from gramnet.errors import InputError
-from gramnet.folder import MANIFEST
-from gramnet.runtime.atomic import write_text
+from gramnet.errors import InputError, undamaged
+from gramnet.folder import FORMAT_VERSION, MANIFEST, METRICS_START, check_replaceable, is_run
+from gramnet.runtime.atomic import DRAFT, head, write_text
 
-_OURS = re.compile(r"config\.yaml|metrics\.json|model|test|checkpoint|events\.out\.tfevents\..*|\..*\.partial")
+# What a run writes as it goes. Nothing else in its folder is ever removed.
+_CHECKPOINT = re.compile(r"run\.json|superseded|(\d+-\w+\.)*((train|refit|other|gentler)\.(pt|npz)|finished)")
+_MEMBER_FILE = re.compile(r"model\.json|weights-[0-9a-f]{16}\.safetensors")
+_OUR_EVENTS = b"data.validation_share"  # among the hyperparameters, which come first
 _LOCK = ".lock"
 # These may change when a run resumes. The rows are checked by their content, wherever they lie.
 _FREE = re.compile(r"data\.(source|cache)|training\.(device|precision|checkpoint_seconds|patience)")
@@ -32,6 +35,15 @@ def default_folder(config: Config, kind: str = "") -> Path:
     return next(path for path in names if not path.is_file() and not RunFolder(path).entries())
 
 
+class _Identity(BaseModel):
+    """checkpoint/run.json"""
+
+    settings: dict[str, Any]
+    data: dict[str, str]  # a digest of each split
+    seconds: float = Field(0.0, ge=0, allow_inf_nan=False)
+    format_version: int = 1
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.checkpoints = path, path / "checkpoint"
@@ -41,9 +53,9 @@ class RunFolder:
     def entries(self) -> list[Path]:
         """What the folder holds, apart from the lock and from what a run that was killed at its very start left."""
         found = self.path.iterdir() if self.path.is_dir() else ()
-        begun = any(self.checkpoints.glob("[!.]*"))
+        begun = any(not DRAFT.fullmatch(path.name) for path in self.checkpoints.glob("*")) or self.checkpoints.is_file()
         return [
-            e for e in found if e.name != _LOCK and not e.name.endswith(".partial") and (begun or e != self.checkpoints)
+            e for e in found if e.name != _LOCK and not DRAFT.fullmatch(e.name) and (begun or e != self.checkpoints)
         ]
 
     def check_free(self, resume: bool, overwrite: bool) -> None:
@@ -52,12 +64,19 @@ class RunFolder:
             raise InputError(f"{self.path} is a file. A run is a folder; choose another --out.")
         if not self.entries():
             return
-        if not ((self.path / "model" / MANIFEST).exists() or self.identity.exists()):
+        if not is_run(self.path):
             raise InputError(f"{self.path} holds files that are not a run's. Choose a new or empty folder with --out.")
         if not (resume or overwrite):
             raise InputError(
                 f"{self.path} holds a run. Pass --resume to go on with it, --overwrite to replace it, or another --out."
             )
+        check_replaceable(self.path / "model")
+        for path, start in ((self.config, b"data:\n  text:\n  - "), (self.path / "metrics.json", METRICS_START)):
+            content = head(path)  # a run's own may be truncated, and its config edited for a resume
+            if not (start.startswith(content[: len(start)]) or (path == self.config and b"holdout_share:" in content)):
+                raise InputError(
+                    f"{path} is not the run's own, and would be replaced. Move it, or choose another --out."
+                )
 
     def claim(self, resume: bool, overwrite: bool) -> None:
         """The system lets go of the lock when the process ends, however it ends."""
@@ -67,71 +86,97 @@ class RunFolder:
         except Timeout:
             raise InputError(f"Another run is using {self.path}. Wait for it, or choose another --out.") from None
         self.check_free(resume, overwrite)
-        for draft in list(self.path.rglob(".*.partial")):
-            draft.unlink()
+        for pattern in (".*", "model/.*", "test/.*", "holdout/.*", "checkpoint/.*", "checkpoint/*.finished/.*"):
+            for draft in list(self.path.glob(pattern)):
+                if DRAFT.fullmatch(draft.name):
+                    draft.unlink()
 
     def begin(self, config: Config, fingerprint: dict[str, str], resume: bool) -> str | None:
         """Record what this run is, or check that it is the run that was here. May return a note for the user."""
         now, note, seconds = dict(_flat(config.model_dump(mode="json"))), None, 0.0
         if resume and self.identity.exists():
-            before, seconds = json.loads(self.identity.read_bytes()), self.seconds_spent()
-            changed = [
-                key
-                for key in before["settings"] | now
-                if before["settings"].get(key) != now.get(key) and not _FREE.fullmatch(key)
-            ]
-            problems = [
-                f"{key} was {before['settings'].get(key)} and is now {now.get(key)}"
-                for key in changed
-                if key != "training.epochs"
-            ]
-            problems += [
-                f"the {part} changed" for part, digest in fingerprint.items() if before["data"].get(part) != digest
-            ]
-            if problems:
-                raise InputError(
-                    f"Cannot resume {self.path}: {'; '.join(problems[:6])}. Undo that, "
-                    "or start a new run with another --out."
-                )
-            if changed and config.training.schedule == "linear":
-                note = "training.epochs changed, and with it the whole linear schedule, so the networks start again."
-            # A refit lasts as many epochs as the first fit chose, which both of these settings bear on.
-            stale = changed or before["settings"].get("training.patience") != config.training.patience
-            for path in self.checkpoints.glob("*.pt" if note else "*refit.pt") if stale else ():
-                path.unlink()
+            note, seconds = self._check_resumed(config, now, fingerprint), self.seconds_spent()
         elif resume and (self.path / "metrics.json").exists():
             raise InputError(f"{self.path} is finished, and has no checkpoint. Pass --overwrite to train it again.")
         else:
             # An old model and its scores stay until the new ones replace them.
-            self._clear(keep=("config.yaml", "model", "test", "metrics.json"))
+            self._clear()
         self.checkpoints.mkdir(exist_ok=True)
-        write_text(self.identity, json.dumps({"settings": now, "data": fingerprint, "seconds": seconds}))
+        write_text(
+            self.identity,
+            json.dumps(
+                _Identity(settings=now, data=fingerprint, seconds=seconds, format_version=FORMAT_VERSION).model_dump()
+            ),
+        )
         if (self.path / "model" / MANIFEST).exists():
             (self.path / SUPERSEDED).touch()
         write_text(self.config, dump_config(config))
         return note
 
+    def _check_resumed(self, config: Config, now: dict[str, Any], fingerprint: dict[str, str]) -> str | None:
+        before = self._identity()
+        old, current = before.settings, before.format_version == FORMAT_VERSION
+        keys = old | now if current else old.keys() & now.keys()
+        changed = [key for key in keys if old.get(key) != now.get(key) and not _FREE.fullmatch(key)]
+        problems = [
+            f"{key} was {old.get(key)} and is now {now.get(key)}" for key in changed if key != "training.epochs"
+        ]
+        if current or (self.path / "metrics.json").exists():  # other token rules may cut other splits
+            problems += [
+                f"the {part} changed" for part, digest in fingerprint.items() if before.data.get(part) != digest
+            ]
+        if problems:
+            raise InputError(
+                f"Cannot resume {self.path}: {'; '.join(problems[:6])}. Undo that, "
+                "or start a new run with another --out."
+            )
+        if not current:
+            self._clear(keep=self.identity)
+            return f"{self.path} began in format version {before.format_version}, so its training starts again."
+        note = None
+        if changed and config.training.schedule == "linear":
+            note = "training.epochs changed, and with it the whole linear schedule, so the networks start again."
+        # A refit lasts as many epochs as the first fit chose, which both of these settings bear on.
+        if changed or old.get("training.patience") != config.training.patience:
+            for path in self.checkpoints.glob("*.pt" if note else "*refit.pt"):
+                if _CHECKPOINT.fullmatch(path.name):
+                    path.unlink()
+        return note
+
+    def _identity(self) -> _Identity:
+        with undamaged(self.identity, "Pass --overwrite to train the run again."):
+            return _Identity.model_validate_json(self.identity.read_bytes())
+
     def seconds_spent(self) -> float:
         """On training, before this resume. An attempt that was killed outright could not record its own."""
-        return json.loads(self.identity.read_bytes()).get("seconds", 0.0)
+        return self._identity().seconds
 
     def spend(self, seconds: float) -> None:
         with suppress(OSError):  # a full disk has an error of its own to report
-            write_text(self.identity, json.dumps(json.loads(self.identity.read_bytes()) | {"seconds": seconds}))
+            write_text(self.identity, json.dumps(self._identity().model_dump() | {"seconds": seconds}))
 
     def abandon(self) -> None:
         """After bad input, and before any work was done: leave nothing in the way of the corrected command."""
-        if (
-            self.identity.exists()
-            and list(self.checkpoints.iterdir()) == [self.identity]
-            and not (self.path / "model").exists()
-        ):
-            self._clear(keep=())
+        if list(self.checkpoints.glob("*")) == [self.identity] and not (self.path / "model").exists():
+            self.config.unlink(missing_ok=True)
+            self._clear()
 
-    def _clear(self, keep: tuple[str, ...]) -> None:
-        for entry in self.entries():
-            if _OURS.fullmatch(entry.name) and entry.name not in keep:
-                shutil.rmtree(entry) if entry.is_dir() and not entry.is_symlink() else entry.unlink()
+    def clear_checkpoints(self, keep: Path | None = None) -> None:
+        for entry in list(self.checkpoints.glob("*")):
+            if _CHECKPOINT.fullmatch(entry.name) and entry != keep:
+                for path in list(entry.iterdir()) if entry.is_dir() else [entry]:
+                    if path == entry or _MEMBER_FILE.fullmatch(path.name):
+                        path.unlink()
+                with suppress(OSError):  # it was a file, or holds someone else's
+                    entry.rmdir()
+        with suppress(OSError):
+            self.checkpoints.rmdir()
+
+    def _clear(self, keep: Path | None = None) -> None:
+        for path in self.path.glob("events.out.tfevents.*"):
+            if _OUR_EVENTS in head(path):
+                path.unlink()
+        self.clear_checkpoints(keep)
 
 
 def _flat(node: Any, key: str = "") -> Iterator[tuple[str, Any]]:

@@ -9,18 +9,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gramnet.classifier import Classifier, load
 from gramnet.config import Config, ConfigLike, Data, load_config
 from gramnet.config.loading import Overrides
 from gramnet.data.hub import BENCHMARKS
-from gramnet.data.stored import SUPERSEDED, StoredTest, TestRows
+from gramnet.data.stored import SUPERSEDED, KeptRows, Seen, StoredRows
 from gramnet.errors import InputError
-from gramnet.evaluation.evaluate import Assessment, evaluate
+from gramnet.evaluation.evaluate import Assessment, assess
 from gramnet.evaluation.metrics import Evaluation
+from gramnet.folder import pack, write_folder
 from gramnet.runs.folder import RunFolder, default_folder
 from gramnet.runs.launch import launch
 from gramnet.runs.plan import Plan, prepare
 from gramnet.runtime.atomic import write_text
+from gramnet.runtime.files import pipes_kept
 from gramnet.training.board import Board
 from gramnet.training.fit import fit_classifier
 from gramnet.training.progress import LoggedProgress, Progress
@@ -62,11 +66,19 @@ def request(config: ConfigLike, overrides: Overrides, data: Any, model: str | No
     return load_config(config, overrides, data=data, model=model)
 
 
+@pipes_kept()
 def run(
     config: Config, out: Any, resume: bool, overwrite: bool, progress: Progress, plan: Plan | None = None
 ) -> Outcome:
     if resume and overwrite:
         raise InputError("--resume goes on with a run and --overwrite replaces it. Pass one of them.")
+    start = config.training.init_from
+    if (
+        out is not None
+        and start
+        and Path(start).expanduser().resolve() in map(Path.resolve, (Path(out), Path(out, "model")))
+    ):
+        raise InputError(f"{out} holds the model that training.init_from reads. Choose another --out.")
     world = launched_world(config.training) or World()
     several = world.size == 1 and config.training.devices * config.training.nodes > 1
     if several and config.training.nodes > 1 and out is None:
@@ -97,27 +109,32 @@ def run(
 def execute(plan: Plan, path: Path, progress: Progress, world: World) -> Outcome:
     """Fit, save, and then score the saved folder, so that `evaluate` is bound to give the same figures."""
     folder, splits = RunFolder(path), plan.splits
-    started = time.perf_counter() - (folder.seconds_spent() if world.writes else 0)
     with closing(Board(path if world.writes else None)) as board:
         board.hyperparameters(plan.config.model_dump(mode="json"))
         job = plan.job(progress, board=board, world=world, checkpoints=folder.checkpoints)
+        started = time.perf_counter() - (folder.seconds_spent() if world.writes else 0)
         try:
-            fitted, probabilities = fit_classifier(plan.config, splits, job)
+            fitted, scores = fit_classifier(plan.config, splits, job)
         finally:
             seconds = time.perf_counter() - started
             if world.writes:
                 folder.spend(seconds)
         validation = Assessment(fitted)
-        right = validation.add(splits.validation, probabilities) if len(probabilities) else None
+        right = validation.add(splits.validation, scores) if len(scores) else None
+        del scores
 
         def finish() -> tuple[Evaluation | None, dict[str, Any]]:
-            fitted.save(path / "model")
-            StoredTest(path).write(
-                TestRows(splits.whole("test"), splits.all_labels, _whole_benchmark(plan)), splits.seen_keys()
-            )
+            write_folder(path / "model", pack(fitted.state()))
+            StoredRows(path).write(KeptRows(splits.whole("test"), splits.all_labels, _whole_benchmark(plan)))
+            StoredRows(path, "holdout").write(KeptRows(splits.whole("holdout"), splits.all_labels))
+            keys = splits.seen_keys()
+            Seen(keys if plan.seen_before is None else np.union1d(keys, plan.seen_before)).write(path)
             (path / SUPERSEDED).unlink(missing_ok=True)
             saved.append(load(path, plan.config.training.device))
-            test = evaluate(saved[0]) if len(splits.members["test"]) else None
+            scored = assess(saved[0]) if len(splits.members["test"]) else None
+            test = scored.result() if scored else None
+            if (scored or right is not None) and (verdict := (scored or validation).against_baseline()):
+                progress.warn(verdict)
             if test:
                 board.scalars(
                     "test", {name: getattr(test, name) for name in ("accuracy", "macro_f1", "calibration_error")}, 0

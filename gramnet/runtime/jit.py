@@ -1,6 +1,7 @@
 """How hot loops are compiled."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numba
@@ -15,8 +16,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def kernel(function: F) -> F:
     """Compile on first use and cache on disk. Sums may be reordered, which lets them vectorise."""
-    compiler: Any = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
-    return compiler(function)
+    compiler: Any = numba.njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
+    compiled = compiler(function)
+    with suppress(RuntimeError):  # no folder can be written to, so each process compiles for itself
+        compiled.enable_caching()
+    return compiled
 
 
 def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:

@@ -35,8 +35,8 @@ class _Mapping(mmap.mmap):
 
     @classmethod
     def of(cls, descriptor: int) -> "_Mapping":
-        # Copy-on-write makes its arrays writable, so that kernels need no second, read-only compilation.
-        mapping = cls(descriptor, 0, access=mmap.ACCESS_COPY)
+        # A writable mapping would be charged to memory, and refused where the file is larger than that.
+        mapping = cls(descriptor, 0, access=mmap.ACCESS_READ)
         mapping.descriptor = descriptor
         weakref.finalize(mapping, os.close, descriptor)
         return mapping

@@ -47,13 +47,3 @@ def ahead(items: Iterable[T]) -> Iterator[T]:
         while made := coming.result():
             coming = pool.submit(lambda: list(islice(items, 1)))
             yield made.pop()
-
-
-def behind(action: Callable[[T], object], items: Iterable[T]) -> None:
-    """`action` on each item in turn, in another thread, while the next item is being made."""
-    with ThreadPoolExecutor(1) as pool:
-        last: Future[object] = pool.submit(bool)
-        for item in items:
-            last.result()
-            last = pool.submit(action, item)
-        last.result()

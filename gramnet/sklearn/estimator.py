@@ -11,11 +11,13 @@ from gramnet.config import ConfigLike, load_config
 from gramnet.data.columns import user_texts
 from gramnet.data.table import cell_text
 from gramnet.errors import InputError, listing
+from gramnet.evaluation.evaluate import Assessment
 from gramnet.runs.plan import prepare
+from gramnet.runtime.files import pipes_kept
 from gramnet.runtime.jit import Array
 from gramnet.text.texts import as_strings
 from gramnet.training.fit import fit_classifier
-from gramnet.training.progress import LoggedProgress, Progress
+from gramnet.training.progress import LoggedProgress, QuietProgress
 
 _MULTILABEL = "Multi-label y is a matrix of 0s and 1s. MultiLabelBinarizer makes one from lists of labels."
 
@@ -68,7 +70,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         if labels.ndim == 2:
             if not np.isin(labels, (0, 1)).all():
                 raise InputError(_MULTILABEL)
-            self.classes_, names = np.arange(labels.shape[1]), [np.flatnonzero(row).tolist() for row in labels]
+            self.classes_, names = np.arange(labels.shape[1]), [dict.fromkeys(row.nonzero()[0], 1) for row in labels]
         else:
             if (row := next((i for i, label in enumerate(labels.tolist()) if not cell_text(label)), None)) is not None:
                 raise InputError(f"Label {row} is missing. Leave out the texts that have none.")
@@ -86,10 +88,16 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             "data.text": "text",
             "data.label": "label",
             "data.test_share": 0,
+            "data.similar_labels": "keep",  # y is not a file, so no class comes of how one was saved
             "data.weight": "weight" if "weight" in table else None,
         }
+        progress = LoggedProgress() if self.verbose else QuietProgress()
         asked: dict[str, Any] = {} if self.model is None else {"model": self.model}
         asked |= {} if self.random_state is None else {"training.seed": self.random_state}
+        if taken := [
+            key for key in self.settings or {} if key in (*fixed, "data.source") and key != "data.similar_labels"
+        ]:
+            progress.warn(f"{', '.join(taken)} cannot be set: the estimator fits all of the X and y that it is given.")
         config = load_config(self.config, asked | dict(self.settings or {}) | fixed, data=table)
         # Classes go by number here, so that any labels come back exactly as they were given.
         numbers_by_name = {cell_text(label): str(number) for number, label in enumerate(self.classes_.tolist())}
@@ -105,9 +113,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(
                 "Several devices, training.init_from and decision.target_precision need a run. Use gramnet.train."
             )
-        progress = LoggedProgress() if self.verbose else Progress()
-        plan = prepare(config, progress)
-        self.classifier_ = fit_classifier(plan.config, plan.splits, plan.job(progress))[0]
+        with pipes_kept():
+            plan = prepare(config, progress)
+            self.classifier_, scores = fit_classifier(plan.config, plan.splits, plan.job(progress))
+        if len(scores):
+            (validation := Assessment(self.classifier_)).add(plan.splits.validation, scores)
+            if verdict := validation.against_baseline():
+                progress.warn(verdict)
         self._columns = np.array(self.classifier_.labels, int)
         self.classifier_.labels = [cell_text(label) for label in self.classes_[self._columns].tolist()]
         return self

@@ -2,19 +2,18 @@
 
 import hashlib
 import json
-import tempfile
 from pathlib import Path
 
 import numpy as np
 
 from gramnet.config.fields import Section
 from gramnet.config.models import Tokenizing
+from gramnet.runtime.atomic import replacing
 from gramnet.runtime.jit import Array
 from gramnet.runtime.ragged import Ragged, Spool, offsets_of
 from gramnet.text.encoders import Encoder, encode
 from gramnet.text.hashing import HASH
 from gramnet.text.texts import Texts
-from gramnet.text.tokenizer import RULES
 
 _ENCODING_SETTINGS = {*Tokenizing.model_fields, "max_tokens", "alphabet", "length", "reverse"}
 
@@ -22,18 +21,17 @@ _ENCODING_SETTINGS = {*Tokenizing.model_fields, "max_tokens", "alphabet", "lengt
 def encode_all(encoder: Encoder, settings: Section, texts: Texts, cache: str | None = None) -> Ragged:
     if cache is None:
         return _encode(encoder, texts, None)
-    recipe = [RULES, HASH, settings.model_dump(include=_ENCODING_SETTINGS), encoder.state(), texts.digest()]
+    recipe = [HASH, settings.model_dump(include=_ENCODING_SETTINGS), encoder.state(), texts.digest()]
     path = Path(cache, hashlib.sha256(json.dumps(recipe).encode()).hexdigest() + ".ids")
     if (found := _read(path, len(texts), encoder.size)) is not None:
         return found
     ids = _encode(encoder, texts, cache)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=cache, delete=False) as file:  # the rows' lengths, then their ids
+    with replacing(path) as draft, draft.open("wb") as file:  # the rows' lengths, then their ids
         file.write(ids.lengths.astype(np.int32).data)
         for part in ids.slices(1 << 22):
             file.write(ids.take(part).flat().data)
             ids.release()
-    Path(file.name).replace(path)
     return ids
 
 

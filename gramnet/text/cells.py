@@ -9,13 +9,8 @@ import numpy as np
 from gramnet.runtime.jit import Array, kernel
 from gramnet.runtime.ragged import Ragged, offsets_of
 
-
-def byte_set(members: Iterable[int]) -> Array:
-    """[256] booleans."""
-    return np.isin(np.arange(256), list(members))
-
-
-SPACE_STARTS = byte_set([*range(0x21), 0xC2, 0xE1, 0xE2, 0xE3])  # each kind of Unicode space begins with one of these
+# [256] each kind of Unicode space begins with one of these bytes.
+SPACE_STARTS = np.isin(np.arange(256), [*range(0x21), 0xC2, 0xE1, 0xE2, 0xE3])
 
 
 class Cells(Sequence[str]):
@@ -30,19 +25,12 @@ class Cells(Sequence[str]):
 
     @classmethod
     def of_arrow(cls, array: Any) -> "Cells":
-        """From Arrow strings with no nulls."""
-        array.validate(full=True)  # kernels trust their UTF-8
+        """From Arrow strings with no nulls, which must have been validated: kernels trust their UTF-8."""
         array = array.cast("large_string")
         array = array.combine_chunks() if hasattr(array, "chunks") else array
         _, offsets, data = array.buffers()
         bounds = np.frombuffer(offsets, np.int64)[array.offset : array.offset + len(array) + 1]
         return cls(Ragged.of(np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]].copy(), bounds - bounds[0]))
-
-    def to_arrow(self) -> Any:
-        import pyarrow
-
-        buffers = map(pyarrow.py_buffer, (offsets_of(self.utf8.lengths), self.utf8.flat()))
-        return pyarrow.LargeStringArray.from_buffers(len(self), *buffers)
 
     def __len__(self) -> int:
         return len(self.utf8)
@@ -53,10 +41,6 @@ class Cells(Sequence[str]):
     def __iter__(self) -> Iterator[str]:
         data = self.utf8.flat().tobytes()
         yield from [data[start:end].decode() for start, end in pairwise(offsets_of(self.utf8.lengths).tolist())]
-
-    def begin_with(self, members: Array) -> Array:
-        """[cells] whether the first byte is in a `byte_set`."""
-        return _begin_with(self.utf8.values, self.utf8.starts, self.utf8.ends, members)
 
     def trimmed(self) -> tuple["Cells", Array]:
         """The cells without the blanks around them, and [cells] False where that is sure to be all that they need.
@@ -73,14 +57,6 @@ class Cells(Sequence[str]):
         kept, new = self.utf8.take(~where), Cells.of(map(change, self[where])).utf8
         both = Ragged.of(np.concatenate([kept.flat(), new.values]), offsets_of(np.append(kept.lengths, new.lengths)))
         return Cells(both.take(np.where(where, len(kept) + np.cumsum(where), np.cumsum(~where)) - 1))
-
-
-@kernel
-def _begin_with(data: Array, starts: Array, ends: Array, members: Array) -> Array:
-    found = np.empty(len(starts), np.bool_)
-    for row in range(len(starts)):
-        found[row] = starts[row] < ends[row] and members[data[starts[row]]]
-    return found
 
 
 @kernel

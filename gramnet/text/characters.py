@@ -7,6 +7,8 @@ import numpy as np
 
 from gramnet.runtime.jit import Array, kernel
 from gramnet.runtime.ragged import Ragged
+from gramnet.text.cells import Cells
+from gramnet.text.folding import fold
 
 # A character is one uint32: its kind above bit 24, and its code point below.
 SHIFT, POINT = 24, (1 << 24) - 1
@@ -27,29 +29,60 @@ _UNSPACED = (
 )
 _PLAIN = str.maketrans("\u2018\u2019\u201c\u201d\r", "''\"\"\n")
 
-# [cased or lower-cased, code point], filled on demand: classifying all of Unicode would add a second to every start.
-_TABLES = np.zeros((2, 0x110000), np.uint32)
+_ENTANGLED = 1 << 23  # in a table: this character does not fold to just one, whatever stands beside it
+
+# [rules, cased or not, code point], filled on demand: classifying all of Unicode would add a second to every start.
+_TABLES = np.zeros((2, 2, 0x110000), np.uint32)
 _LOCK = threading.Lock()
 
 
-def decode(utf8: Ragged, lowercase: bool) -> tuple[Array, Array]:
-    """All rows' characters in one array, and [rows + 1] offsets. Character i of a row is character i of its text."""
-    table = _TABLES[int(lowercase)]
-    chars, offsets, complete = _decode(utf8.values, utf8.starts, utf8.ends, table)
+def decode(utf8: Ragged, lowercase: bool, rules: int) -> tuple[Array, Array]:
+    """All rows' characters in one array, and [rows + 1] offsets.
+
+    Under rules 1, character i of a row is character i of its text. Rules 2 may drop, add and join characters.
+    """
+    chars, offsets, entangled = _looked_up(utf8, lowercase, rules)
+    if not entangled:
+        return chars, offsets
+    rows = np.zeros(len(utf8), bool)  # only these pass through Python
+    rows[np.searchsorted(offsets, np.flatnonzero(chars & _ENTANGLED), "right") - 1] = True
+    folded = Cells(utf8).changed(rows, lambda text: fold(text, lowercase).strip())
+    chars, offsets, _ = _looked_up(folded.utf8, lowercase, rules)
+    chars &= ~np.uint32(_ENTANGLED)
+    return chars, offsets
+
+
+def _looked_up(utf8: Ragged, lowercase: bool, rules: int) -> tuple[Array, Array, bool]:
+    table = _TABLES[rules - 1, int(lowercase)]
+    chars, offsets, complete, bits = _decode(utf8.values, utf8.starts, utf8.ends, table)
     if not complete:
         with _LOCK:
             new = np.flatnonzero(chars <= POINT)
             for point in np.unique(chars[new]).tolist():
-                table[point] = _tagged(chr(point), lowercase)
+                table[point] = (_tagged_1 if rules == 1 else _tagged_2)(chr(point), lowercase)
         chars[new] = table[chars[new]]
-    return chars, offsets
+        bits = int(np.bitwise_or.reduce(chars))
+    return chars, offsets, bool(bits & _ENTANGLED)
 
 
 def spell(chars: Array) -> str:
     return (chars & POINT).astype("<u4").tobytes().decode("utf-32-le", "replace")
 
 
-def _tagged(char: str, lowercase: bool) -> int:
+def _tagged_2(char: str, lowercase: bool) -> int:
+    folded = fold(char, lowercase)
+    if len(folded) != 1:
+        return _kind(char) << SHIFT | _ENTANGLED | ord(char)
+    # Accents, kana's voicing marks and Hangul's letters may join a neighbour once that has been folded.
+    joins = unicodedata.combining(folded) == 8 or unicodedata.combining(folded) >= 200 or "\u1161" <= folded <= "\u11ff"
+    return (
+        _kind(folded) << SHIFT
+        | _ENTANGLED * bool(joins or (folded != char and unicodedata.combining(char)))
+        | ord(folded)
+    )
+
+
+def _tagged_1(char: str, lowercase: bool) -> int:
     char = char.translate(_PLAIN)
     if "\uff01" <= char <= "\uff5e":  # full-width forms of ASCII
         char = unicodedata.normalize("NFKC", char)
@@ -76,13 +109,13 @@ def _kind(char: str) -> int:
 
 
 @kernel
-def _decode(data: Array, starts: Array, ends: Array, table: Array) -> tuple[Array, Array, bool]:
-    """A code point that the table lacks is left untagged."""
+def _decode(data: Array, starts: Array, ends: Array, table: Array) -> tuple[Array, Array, bool, int]:
+    """A code point that the table lacks is left untagged. Also says whether it had all, and which bits any had set."""
     size = 0
     for row in range(len(starts)):
         size += ends[row] - starts[row]
     chars, offsets = np.empty(size, np.uint32), np.zeros(len(starts) + 1, np.int64)
-    complete, one = True, np.uint64(1)
+    complete, bits, one = True, np.uint32(0), np.uint64(1)
     n = np.uint64(0)  # unsigned indices spare Numba's check for negative ones
     for row in range(len(starts)):
         i, end = np.uint64(starts[row]), np.uint64(ends[row])
@@ -99,6 +132,7 @@ def _decode(data: Array, starts: Array, ends: Array, table: Array) -> tuple[Arra
             if char == 0:
                 char, complete = np.uint32(point), False
             chars[n] = char
+            bits |= char
             n += one
         offsets[row + 1] = n
-    return chars[:n], offsets, complete
+    return chars[:n], offsets, complete, int(bits)

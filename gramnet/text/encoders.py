@@ -1,16 +1,17 @@
 """Texts to the ids that a network reads. Id 0 is padding."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from gramnet.config.models import CharCnn, WordNetwork
-from gramnet.errors import require
+from gramnet.errors import InputError, require
 from gramnet.runtime.jit import Array
 from gramnet.runtime.ragged import Ragged, offsets_of
 from gramnet.text.characters import POINT, SHIFT, SPACE
+from gramnet.text.folding import fold
 from gramnet.text.hashing import KeyIndex, hash_words
 from gramnet.text.texts import Texts
 from gramnet.text.tokenizer import Tokenizer, first_positions
@@ -81,27 +82,53 @@ def count_words(tokenizer: Tokenizer, texts: Texts) -> tuple[list[str], Array]:
     return [words[i] for i in order.tolist()], counts[order]
 
 
-def frequent_words(settings: WordNetwork, texts: Texts) -> list[str]:
+def frequent_words(settings: WordNetwork, texts: Texts, note: Callable[[str], object] = str) -> list[str]:
     words, counts = count_words(Tokenizer(settings), texts)
     # In a handful of texts no word may come twice, and a network that knew none could not learn.
-    return words[: min(int((counts >= settings.min_count).sum()) or len(words), settings.max_words)]
+    wanted = np.arange(int((counts >= settings.min_count).sum()) or len(words))
+    return words[: len(capped(wanted, counts, settings, note))]
+
+
+def capped(wanted: Array, counts: Array, settings: WordNetwork, note: Callable[[str], object]) -> Array:
+    """The first `max_words` of the wanted words. A cap that hides a hundredth of the text is reported."""
+    if (lost := counts[wanted[settings.max_words :]].sum() / max(counts.sum(), 1)) >= 0.01:
+        note(f"model.max_words keeps {settings.max_words:,} words, which leaves {lost:.0%} more of the text unknown.")
+    return wanted[: settings.max_words]
+
+
+def piece_tokenizer(definition: str) -> Any:
+    """From a tokenizer.json. Its padding and length limit belong to the transformer that it was made for."""
+    library = require("tokenizers", "tokenizers")
+    try:
+        tokenizer = library.Tokenizer.from_str(
+            json.dumps(json.loads(definition) | {"padding": None, "truncation": None})
+        )
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # a step that version 1 added
+    except Exception as error:  # the library raises no narrower kind
+        raise ValueError(f"the tokenizer cannot be read: {error}") from None
 
 
 class PieceEncoder:
     """A hub model's own tokenizer, so that its token table lines up."""
 
     def __init__(self, settings: WordNetwork, definition: str) -> None:
-        self.definition = definition
-        # The model's own padding and length limit belong to the transformer that it was made for.
-        plain = json.loads(definition) | {"padding": None, "truncation": None}
-        self.tokenizer = require("tokenizers", "tokenizers").Tokenizer.from_str(json.dumps(plain)).compile()
+        self.settings, self.definition, self.tokenizer = settings, definition, piece_tokenizer(definition)
         self.size, self.limit = FIRST_WORD + self.tokenizer.get_vocab_size(), settings.max_tokens
-        self.unknown = self.tokenizer.token_to_id(plain["model"].get("unk_token") or "<unk>")
+        if max(self.tokenizer.get_vocab().values(), default=0) + FIRST_WORD >= self.size:
+            raise ValueError("the tokenizer has an id past the end of its vocabulary")
+        self.unknown = self.tokenizer.token_to_id(json.loads(definition)["model"].get("unk_token") or "<unk>")
 
     def whole(self, chunk: Texts) -> Ragged:
         def pieces() -> Ragged:
-            rows = [each.ids for each in self.tokenizer.encode_batch(list(chunk), add_special_tokens=False)]
+            folds, lowercase = self.settings.token_rules > 1, self.settings.lowercase
+            texts = [fold(text, lowercase).strip() if folds else text for text in chunk]
+            try:
+                rows = [each.ids for each in self.tokenizer.encode_batch(texts, add_special_tokens=False)]
+            except Exception as error:  # the library raises no narrower kind
+                raise InputError(f"The model's tokenizer failed ({error}). Copy the model again.") from None
             ids = np.array([piece for row in rows for piece in row], np.int32)
+            if len(ids) and not 0 <= ids.min() <= ids.max() < self.size - FIRST_WORD:  # kernels trust every id
+                raise InputError("The model's tokenizer gave an id past its vocabulary. Copy the model again.")
             ids = np.where(ids == self.unknown, np.int32(UNKNOWN), ids + FIRST_WORD)
             return Ragged.of(ids, offsets_of(np.array(list(map(len, rows)), np.int64)))
 
@@ -119,17 +146,17 @@ class CharEncoder:
 
     def __init__(self, settings: CharCnn) -> None:
         self.size, self.limit = len(settings.alphabet) + 1, settings.length
-        self.lowercase, self.reverse = settings.lowercase, settings.reverse
+        self.settings, self.reverse = settings, settings.reverse
         self.ids = np.zeros(max(map(ord, settings.alphabet)) + 2, np.int32)
         for slot, char in enumerate(settings.alphabet):
             self.ids[ord(char)] = slot + 1
 
     def whole(self, chunk: Texts) -> Ragged:
-        chars, offsets = chunk.characters(self.lowercase)
+        chars, offsets = chunk.characters(self.settings)
         return Ragged.of(self.ids.take(chars & POINT, mode="clip"), offsets)
 
     def coverage(self, chunk: Texts) -> tuple[int, int]:
-        visible = chunk.characters(self.lowercase)[0] >> SHIFT != SPACE
+        visible = chunk.characters(self.settings)[0] >> SHIFT != SPACE
         return int(np.count_nonzero(self.whole(chunk).values[visible])), int(visible.sum())
 
     def state(self) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """The stable 64-bit hash of tokens, and a table from hashes to positions. Saved models depend on this hash."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from gramnet.config.models import Casing
 from gramnet.runtime.jit import Array, kernel, prefetch
 from gramnet.runtime.ragged import offsets_of
 from gramnet.text.characters import POINT, PUNCTUATION, SHIFT
@@ -39,11 +41,12 @@ def hash_words(words: Sequence[str]) -> Array:
     return _hash_rows(points, offsets_of(np.fromiter(map(len, words), np.int64, len(words))), -1)
 
 
-def copy_keys(texts: Texts) -> Array:
+def copy_keys(texts: Texts, rules: int = 2) -> Array:
     """[rows] hashes that are equal for texts which differ only in case, spacing or punctuation."""
+    casing = Casing(token_rules=rules)
 
     def keys(chunk: Texts) -> Array:
-        chars, offsets = chunk.characters(lowercase=True)
+        chars, offsets = chunk.characters(casing)
         found = _hash_rows(chars, offsets, PUNCTUATION)
         bare = found == _hash_rows(chars[:0], offsets[:2] * 0, -1)[:1]  # nothing but punctuation: ":)" is not ":("
         return np.where(bare, _hash_rows(chars, offsets, PUNCTUATION - 1), found) if bare.any() else found
@@ -59,6 +62,10 @@ class KeyIndex:
         self.slots = np.zeros((1 << (2 * room + 15).bit_length(), 2), np.uint64)  # key, position + 1
         if keys is not None:
             self.add(keys)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """joblib may hand arrays back read-only, and a kernel that can write refuses those."""
+        return KeyIndex, (self.keys(),)
 
     def add(self, keys: Array) -> Array:
         """The keys' positions, with new keys appended."""

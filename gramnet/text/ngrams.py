@@ -66,7 +66,7 @@ class NgramExtractor:
                 tokens = tokens.only(self.stop.find(tokens.hashes) < 0)
             yield *_word_keys(tokens.hashes, tokens.offsets, *orders), (tokens, tokens.offsets, orders)
         if orders := self.settings.char_ngrams:
-            chars, bounds = _single_spaced(*chunk.characters(self.settings.lowercase))
+            chars, bounds = _single_spaced(*chunk.characters(self.settings))
             yield *_character_keys(chars, bounds, *orders), (chars, bounds, orders)
 
 

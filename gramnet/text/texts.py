@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gramnet import limits
+from gramnet.config.models import Casing
 from gramnet.errors import InputError, listing
 from gramnet.runtime.jit import Array
 from gramnet.runtime.ragged import Ragged
@@ -106,8 +107,9 @@ class Texts:
             self._memo[key] = compute()
         return self._memo[key]
 
-    def characters(self, lowercase: bool) -> tuple[Array, Array]:
-        return self.remember(("characters", lowercase), lambda: decode(self.utf8, lowercase))
+    def characters(self, settings: Casing) -> tuple[Array, Array]:
+        how = settings.lowercase, settings.token_rules
+        return self.remember(("characters", how), lambda: decode(self.utf8, *how))
 
 
 def tidy(text: str, escaped_newlines: bool) -> str:

@@ -7,23 +7,24 @@ from pathlib import Path
 import numpy as np
 
 from gramnet.errors import InputError, listing
-from gramnet.runtime.files import TextFile
+from gramnet.runtime.files import TextFile, is_readable
 from gramnet.runtime.ragged import Spool
 from gramnet.text.hashing import KeyIndex, hash_words
 from gramnet.text.texts import CHUNK_BYTES, Texts
-from gramnet.text.tokenizer import Tokenizer
+from gramnet.text.tokenizer import AS_WRITTEN, Tokenizer
 
 P = Q = 0.5  # P(r words are replaced) ~ P^r, and P(the synonym of rank s) ~ Q^s
 _REMEDY = (
     "training.thesaurus is a MyThes .dat file, such as LibreOffice's. On Debian, 'apt install mythes-en-us' "
     "puts it at /usr/share/mythes/th_en_US_v2.dat."
 )
-_RELATION = re.compile(r"\s*\((antonym|generic term|similar term|related term)\)$")
+_REMARK = re.compile(r"\s*\([^()]*\)")  # such as (generic term), (ugs.) or (Oberbegriff)
+_OPPOSITE = re.compile(r"\((ant[oó]n[iy]m\w*|ant\.|антон[иі]м|gegenteil|gegensatz|contraire)\)", re.IGNORECASE)
 
 
 class Thesaurus:
     def __init__(self, location: str) -> None:
-        self.tokenizer = Tokenizer()
+        self.tokenizer = Tokenizer(AS_WRITTEN)
         entries = _read(Path(location).expanduser())
         folded = dict(zip(self.tokenizer.normalize(list(entries)), entries.values(), strict=True))
         self.synonyms, self.index = list(folded.values()), KeyIndex(hash_words(list(folded)))
@@ -38,7 +39,7 @@ class Thesaurus:
     def _replace(self, chunk: Texts, random: np.random.Generator) -> list[str]:
         tokens, texts = self.tokenizer(chunk), list(chunk)
         entries = self.index.find(tokens.hashes)
-        known, bounds = tokens.only(entries >= 0), chunk.characters(lowercase=True)[1]
+        known, bounds = tokens.only(entries >= 0), chunk.characters(AS_WRITTEN)[1]
         entries = entries[entries >= 0]
         counts = np.minimum(random.geometric(1 - P, len(texts)) - 1, np.diff(known.offsets))
         for row in np.flatnonzero(counts).tolist():
@@ -53,27 +54,30 @@ class Thesaurus:
 
 def _read(path: Path) -> dict[str, list[str]]:
     """Each word's synonyms, nearest first. The file is an encoding's name, then `word|n` and n lines of meanings."""
-    if not path.is_file():
+    if not is_readable(path):
         raise InputError(f"{path}: no such file. {_REMEDY}")
-    declared = next(TextFile(path, "latin-1").lines(), "").lstrip("\xef\xbb\xbf").strip()
+    file = TextFile(path, remedy=_REMEDY)
+    declared = re.split(rb"[\r\n]", file.start(100).removeprefix(codecs.BOM_UTF8))[0].decode("latin-1").strip()
     try:
-        encoding = codecs.lookup(declared).name
+        file.encoding = codecs.lookup(declared.lower().removeprefix("microsoft-")).name
     except (LookupError, ValueError):
         raise InputError(f"{path}, line 1 is {listing([declared])}, not an encoding's name. {_REMEDY}") from None
     entries: dict[str, list[str]] = {}
-    word, meanings, number = "", 0, 0
-    for number, line in enumerate(TextFile(path, encoding, remedy=_REMEDY).lines(), 1):
+    word, meanings, number = None, 0, 0
+    for number, line in enumerate(file.lines(), 1):
         head, *rest = line.strip().split("|")
         if number == 1 or not line.strip():
             continue
-        if meanings:
-            meanings -= 1
-            found = (_RELATION.sub("", term) for term in rest if term and not term.endswith("(antonym)"))
-            entries.setdefault(word, []).extend(term for term in found if term.lower() != word.lower())
-        elif len(rest) == 1 and rest[0].isdecimal():
+        # Published files miscount their meanings, so a line's own shape says what it is.
+        if len(rest) == 1 and rest[0].strip().isdecimal() and not (meanings > 0 and re.fullmatch(r"-?|\(.*\)", head)):
             word, meanings = head, int(rest[0])
-        else:
+        elif word is None:
             raise InputError(f"{path}, line {number:,} is {listing([line.strip()])}, not 'word|count'. {_REMEDY}")
-    if meanings or not entries:
+        else:
+            meanings -= 1
+            terms = (_REMARK.sub("", term).strip() for term in rest if not _OPPOSITE.search(head + term))
+            whole = (term for term in terms if term and not re.search(r"\.\.\.|[()…]", term))
+            entries.setdefault(word, []).extend(term for term in whole if term.lower() != word.lower())
+    if meanings > 0 or not entries:
         raise InputError(f"{path} ends early, at line {number:,}. {_REMEDY}")
     return {word: list(dict.fromkeys(terms)) for word, terms in entries.items() if terms}

@@ -13,10 +13,11 @@ from gramnet.config.models import Tokenizing
 from gramnet.errors import InputError, require, suggest
 from gramnet.runtime.jit import Array, kernel
 from gramnet.text.characters import DIGIT, FLAG, MARK, POINT, PUNCTUATION, SHIFT, SPACE, SYMBOL, spell
+from gramnet.text.folding import fold
 from gramnet.text.hashing import BASIS, KeyIndex, absorb, hash_words, scramble
 from gramnet.text.texts import Texts
 
-RULES = "words+numbers+emoji+emoticons+runs+unspaced-characters/1"
+AS_WRITTEN = Tokenizing(token_rules=1)  # these rules move no character, so their spans are places in the text
 LONGEST_RUN = 3  # "!!!!!!" is the token "!!!"
 _JOINER = 0x200D
 _APOSTROPHE, _STOP, _COMMA, _LESS, _THREE, _SLASH = map(ord, "'.,<3/")
@@ -42,9 +43,8 @@ class Tokens:
 
 class Tokenizer:
     def __init__(self, settings: Tokenizing | None = None) -> None:
-        settings = settings or Tokenizing()
-        self.lowercase = settings.lowercase
-        self.key = ("tokens", settings.lowercase, settings.stem, settings.lemmatize)
+        self.settings = settings = settings or Tokenizing()
+        self.key = ("tokens", settings.lowercase, settings.token_rules, settings.stem, settings.lemmatize)
         self._reduce()  # fails now if a library or a language is missing
 
     def __call__(self, chunk: Texts) -> Tokens:
@@ -57,7 +57,7 @@ class Tokenizer:
 
     def normalize(self, words: Sequence[str]) -> list[str]:
         """Whole words from elsewhere, such as a stop list or a vectors file, spelled as this tokenizer would."""
-        chars, offsets = Texts.of(words).characters(self.lowercase)
+        chars, offsets = Texts.of(words).characters(self.settings)
         text, bounds = spell(chars), offsets.tolist()
         folded = [text[start:end] for start, end in zip(bounds, bounds[1:], strict=False)]
         return list(map(reduce, folded)) if (reduce := self._reduce()) else folded
@@ -66,7 +66,7 @@ class Tokenizer:
         return _reducer(*self.key[1:])
 
     def _tokenize(self, chunk: Texts) -> Tokens:
-        chars, offsets = chunk.characters(self.lowercase)
+        chars, offsets = chunk.characters(self.settings)
         tokens = Tokens(*_scan(chars, offsets), chars)
         if self._reduce() is None:
             return tokens
@@ -82,7 +82,7 @@ def first_positions(types: Array, known: int) -> Array:
 
 
 @lru_cache
-def _reducer(lowercase: bool, stem: str | None, lemmatize: str | None) -> Callable[[str], str] | None:
+def _reducer(lowercase: bool, rules: int, stem: str | None, lemmatize: str | None) -> Callable[[str], str] | None:
     steps: list[Callable[[str], Any]] = []
     if lemmatize:
         lemma = partial(require("simplemma", "lemmas").lemmatize, lang=lemmatize)
@@ -91,6 +91,7 @@ def _reducer(lowercase: bool, stem: str | None, lemmatize: str | None) -> Callab
         except ValueError:
             raise InputError(f"lemmatize is '{lemmatize}', which has no lemmas. Give a code such as en.") from None
         steps += [lemma, partial(unicodedata.normalize, "NFC"), *([str.lower] if lowercase else [])]
+        steps += [partial(fold, lowercase=lowercase)] if rules > 1 else []
     if stem:
         snowball = require("Stemmer", "stems")
         try:

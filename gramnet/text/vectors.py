@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
+from gramnet.config.models import WordCnn
 from gramnet.errors import InputError, listing, require
-from gramnet.runtime.files import TextFile
+from gramnet.runtime.files import TextFile, is_readable
 from gramnet.runtime.jit import Array
+from gramnet.text.encoders import PieceEncoder, piece_tokenizer
 from gramnet.text.tokenizer import Tokenizer
 
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?\s*(\d+) (\d+)\s*")
@@ -19,6 +20,11 @@ _TOKEN_TABLE = re.compile(
     r"(^|\.)(word_embeddings\.weight|embed_tokens\.weight|wte\.weight|shared\.weight|embeddings)$"
 )
 _WORD_STARTS = ("\u0120", "\u2581")  # how byte-level BPE and SentencePiece write a leading space
+_OTHER_FILES = {  # by their first bytes
+    b"\xba\x16\x4f\x2f": "a whole fastText model (.bin or .ftz), not a list of vectors. Use its .vec file.",
+    b"\x80": "a pickle, as gensim's `save` writes, and is never loaded. Write it with `save_word2vec_format`.",
+    b"\x93NUMPY": "a NumPy array, which has no words. Write each word and its numbers on a line.",
+}
 _BLOCK = 4096
 _LONGEST_WORD = 1000
 
@@ -31,7 +37,7 @@ class Vectors:
 
     def whole_words(self) -> tuple[list[str], Array]:
         """A token table's pieces that start a word, by their spelling."""
-        pieces = require("tokenizers", "tokenizers").Tokenizer.from_str(self.tokenizer).compile().get_vocab()
+        pieces = piece_tokenizer(self.tokenizer or "").get_vocab()
         marked = any(piece[:1] in _WORD_STARTS for piece in list(pieces)[:1000])
         rows = {
             p.lstrip("".join(_WORD_STARTS)): row for p, row in pieces.items() if not marked or p[:1] in _WORD_STARTS
@@ -50,7 +56,7 @@ def load_vectors(location: str, tokenizer: Tokenizer, wanted: set[str], first: i
     path = _download(location) if location.startswith("hf:") else Path(location).expanduser()
     if (path / "tokenizer.json").is_file():
         return _token_table(path / "tokenizer.json", path / "model.safetensors")
-    if not path.is_file():
+    if not is_readable(path):
         raise InputError(
             f"{location}: no such file. model.vectors is a GloVe, word2vec or fastText .vec file, or hf:owner/name."
         )
@@ -89,29 +95,35 @@ def _token_table(tokenizer: Path, weights: Path) -> Vectors:
             names = list(filter(_TOKEN_TABLE.search, file.keys()))
             if not names:
                 raise InputError(f"{weights} has no token table that gramnet knows. Use a BERT-style model.")
-            return Vectors([], file.get_tensor(names[0]).float().numpy(), tokenizer.read_text("utf-8"))
+            table = file.get_tensor(names[0]).float().numpy()
     except (OSError, safetensors.SafetensorError) as error:
         raise InputError(f"{weights} cannot be read ({error}). Download the model again.") from None
+    try:
+        PieceEncoder(WordCnn(), definition := tokenizer.read_text("utf-8"))
+    except ValueError as error:
+        raise InputError(f"{tokenizer} cannot be used ({error}). Download the model again.") from None
+    return Vectors([], table, definition)
 
 
 def _blocks(file: TextFile) -> Iterator[tuple[list[str], Array]]:
-    with file.binary() as raw:
-        header = _HEADER.fullmatch(raw.readline(100))
-        count, dim = map(int, header.groups()) if header else (None, 0)
-        start = raw.tell()
-        # Only text has nothing but digits, signs and spaces after its first word.
-        numbers = raw.read(_LONGEST_WORD + 4 * min(dim, 64)).partition(b" ")[2][: 4 * dim]
-        binary = bool(header) and bool(re.search(rb"[\x00-\x08\x0e-\x1f]", numbers) or not _is_text(numbers))
-        raw.seek(start)
-        done = 0
-        for words, table, places in _binary_blocks(raw, dim, file) if binary else _text_blocks(file, dim):
-            if not (finite := np.isfinite(table).all(1)).all():
-                raise InputError(
-                    f"{file}, {'vector' if binary else 'line'} {places[finite.argmin()]:,} holds NaN or infinity. "
-                    "Remove it."
-                )
-            done += len(words)
-            yield words, table
+    start = file.start(2 * _LONGEST_WORD)
+    if problem := next((words for magic, words in _OTHER_FILES.items() if start.startswith(magic)), None):
+        raise InputError(f"{file} is {problem}")
+    first = start[: start.find(b"\n") + 1]
+    header = _HEADER.fullmatch(first)
+    count, dim = map(int, header.groups()) if header else (None, 0)
+    # Only text has nothing but digits, signs and spaces after its first word.
+    numbers = start[len(first) :][: _LONGEST_WORD + 4 * min(dim, 64)].partition(b" ")[2][: 4 * dim]
+    binary = bool(header) and bool(re.search(rb"[\x00-\x08\x0e-\x1f]", numbers) or not _is_text(numbers))
+    done = 0
+    for words, table, places in _binary_blocks(file, dim) if binary else _text_blocks(file, dim):
+        if not (finite := np.isfinite(table).all(1)).all():
+            raise InputError(
+                f"{file}, {'vector' if binary else 'line'} {places[finite.argmin()]:,} holds NaN or infinity. "
+                "Remove it."
+            )
+        done += len(words)
+        yield words, table
     if not done or count not in (None, done):
         promise = "" if count is None else f", but its first line promises {count:,}"
         raise InputError(f"{file} holds {done:,} vectors{promise}. If it is truncated, download it again.")
@@ -174,9 +186,15 @@ def _parse(numbers: list[str], places: list[int], file: TextFile) -> Array:
         ) from None
 
 
-def _binary_blocks(raw: IO[bytes], dim: int, file: TextFile) -> Iterator[tuple[list[str], Array, list[int]]]:
+def _after_first_line(file: TextFile) -> Iterator[bytes]:
+    with file.binary() as raw:
+        raw.readline()
+        yield from iter(lambda: raw.read(1 << 22), b"")
+
+
+def _binary_blocks(file: TextFile, dim: int) -> Iterator[tuple[list[str], Array, list[int]]]:
     rest, done = b"", 0
-    while more := raw.read(1 << 22):
+    for more in _after_first_line(file):
         rest, at = rest + more, 0
         words, values = [], []
         while (space := rest.find(b" ", at)) >= 0 and space + 1 + 4 * dim <= len(rest):

@@ -1,7 +1,6 @@
 """Splits to a calibrated classifier, for any kind of model."""
 
 import importlib
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,35 +10,40 @@ from gramnet.config import Config
 from gramnet.config.models import AnyModel, Blend, Network
 from gramnet.config.sections import Layout
 from gramnet.data.splits import Splits
+from gramnet.errors import undamaged
 from gramnet.evaluation.calibration import blend_weights, calibrate
-from gramnet.evaluation.decision import choose_abstention
+from gramnet.evaluation.decision import with_abstention
 from gramnet.folder import MANIFEST, pack, read_folder, write_folder
-from gramnet.models import restore_model
+from gramnet.label_sets import SetRules
+from gramnet.models import restore_model, shaped
 from gramnet.models.blend import BlendModel
 from gramnet.runtime.jit import Array
 from gramnet.training.job import Fitted, Job
 
+_FITTERS = {"linear": "linear.fit", "dv_ngram": "linear.dv_ngram"}
+
 
 def fit_classifier(config: Config, splits: Splits, job: Job) -> tuple[Classifier, Array]:
-    """The classifier, and its probabilities for the validation rows, from before any refit on them."""
+    """The classifier, and its scores for the validation rows, from before any refit on them."""
     fitted = fit_model(config.model, splits, job)
-    layout = Layout(**config.data.model_dump(include=set(Layout.model_fields)))
-    classifier = calibrate(Classifier(fitted.model, splits.labels, layout), fitted.validation_scores, splits.validation)
-    if (users := splits.train.texts.users) is not None:
+    layout, scores = Layout(**config.data.model_dump(include=set(Layout.model_fields))), fitted.validation_scores
+    classifier = calibrate(Classifier(fitted.model, splits.labels, layout), scores, splits.validation)
+    if classifier.multilabel:
+        classifier.set_rules = SetRules.of(splits.both.targets)
+    if (users := (splits.train if config.training.refit is False else splits.both).texts.users) is not None:
         classifier.users = np.unique(users)
-    probabilities = classifier.calibrated(fitted.validation_scores)
     if config.decision.target_precision:
-        threshold, account = choose_abstention(classifier, config.decision, splits, probabilities)
-        classifier = replace(classifier, abstain_below=threshold)
+        holdout = splits.whole("holdout")
+        classifier, account = with_abstention(classifier, config.decision, holdout, scores, splits.validation)
         job.progress.note(account)
-    return classifier, probabilities
+    return classifier, scores
 
 
 def fit_model(settings: AnyModel, splits: Splits, job: Job) -> Fitted:
     if isinstance(settings, Blend):
         return _fit_blend(settings, splits, job)
     # Imported by name, so that only a network brings in torch and Lightning.
-    module = "neural.fit" if isinstance(settings, Network) else f"linear.{settings.name}".replace(".linear", ".fit")
+    module = "neural.fit" if isinstance(settings, Network) else _FITTERS[settings.name]
     return importlib.import_module(f"gramnet.training.{module}").fit(settings, splits, job)
 
 
@@ -54,9 +58,10 @@ def _fit_member(settings: AnyModel, splits: Splits, job: Job) -> Fitted:
     """A finished member is kept for a resumed run. A network's own checkpoints do that already."""
     kept: Path | None = None if isinstance(settings, Network | Blend) else job.checkpoint("finished")
     if kept and job.world.first((kept / MANIFEST).exists):
-        state = read_folder(kept)
-        saved = type(settings).model_validate(state["settings"])
-        return Fitted(restore_model(saved, state["model"], len(splits.labels)), state["validation_scores"])
+        with undamaged(kept, "Delete it to fit this member again."):
+            state, classes = read_folder(kept), len(splits.labels)
+            model = restore_model(type(settings).model_validate(state["settings"]), state["model"], classes)
+            return Fitted(model, shaped(state["validation_scores"], len(splits.validation), classes))
     fitted = fit_model(settings, splits, job)
     if kept:
         state = {

@@ -16,11 +16,20 @@ class Progress:
             self.notes.append(message)
             self.show(message)
 
+    def warn(self, message: str) -> None:
+        """A note that even a quiet fit shows."""
+        self.note(message)
+
     def show(self, message: str) -> None:
         pass
 
     def update(self, stage: str, done: int, total: int, status: str = "") -> None:
         """`done` of the stage's `total` texts have been trained on."""
+
+
+class QuietProgress(Progress):
+    def warn(self, message: str) -> None:
+        logging.getLogger("gramnet").warning(message)
 
 
 class LoggedProgress(Progress):

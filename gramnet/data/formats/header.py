@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-
-import numpy as np
+from dataclasses import dataclass, replace
+from typing import Any
 
 from gramnet.config import Data
 from gramnet.data.formats.records import Record, Records
@@ -24,7 +23,7 @@ class Header:
 
 def find_header(sample: list[Record], data: Data) -> Header | None:
     """The row that names the wanted columns, the names in `data.columns`, or names inferred from the values."""
-    sample = [(line, cells) for line, cells in sample if any(map(str.strip, cells))]
+    sample = [(line, [cell.strip() for cell in cells]) for line, cells in sample if any(map(str.strip, cells))]
     if not sample:
         return None
     if data.columns:
@@ -39,7 +38,7 @@ def find_header(sample: list[Record], data: Data) -> Header | None:
         titled = all(sum(map(bool, above)) < max(sum(map(bool, cells)), 2) for _, above in sample[:number])
         rank = 1 + len(labels & names)
         if texts <= names and titled and (best is None or rank > best.rank):
-            best = Header([cell.strip() for cell in cells], line, rank)
+            best = Header(cells, line, rank)
     return best or _infer([cells for _, cells in sample], data)
 
 
@@ -61,7 +60,7 @@ def _infer(rows: list[list[str]], data: Data) -> Header | None:
     rows = [row for row in rows if len(row) == width]
     if width < 2 or len(rows) < 2 or len(data.text) > 1 or len(data.label) > 1:
         return None
-    columns = [[cell.strip() for cell in column] for column in zip(*rows, strict=True)]
+    columns = list(zip(*rows, strict=True))
     sizes = [sum(map(len, column)) for column in columns]
     label = 0 if width > 2 else sizes.index(min(sizes))
     values = columns[label]
@@ -90,18 +89,28 @@ def tables_under(
         note(f"{origin} has no header. Its columns are read as {listing(header.names)}.")
     empty = True
     for block in blocks:
-        filled, below = ~block.blank(), block.lines > header.line
-        for line in block.lines[filled & (block.lines < header.line)].tolist():
-            note(f"{origin}, {unit} {line} stands above the header, and is skipped as a title.")
-        for line, cells in block.some(np.flatnonzero(below & filled & (block.widths != width))):
-            if len(cells) < width or "".join(cells[width:]).strip():
+        kept = []
+        for number, (line, cells) in enumerate(block):
+            if line > header.line and len(cells) == width and (width == 1 or cells[0].strip()):  # nearly every row
+                kept.append(number)
+                continue
+            filled = any(map(str.strip, cells))
+            if line < header.line and filled:
+                note(f"{origin}, {unit} {line} stands above the header, and is skipped as a title.")
+            if line <= header.line or not (filled or width == 1):
+                continue
+            if filled and (len(cells) < width or "".join(cells[width:]).strip()):
                 raise InputError(
                     f"{origin}, {unit} {line:,} has {len(cells)} cells where {width} are expected: "
                     f"{listing(cells, 4)}. {remedy}"
                 )
-        if len(rows := np.flatnonzero(below & (filled | (width == 1)))):
-            columns = [block.column(number, rows) for number in range(width)]
-            yield Table(origin, header.names, columns, block.lines[rows].tolist(), unit, kind)
+            kept.append(number)
+            if len(cells) != width:
+                cells[:], block = cells[:width] or [""], replace(block, written=None)
+        if kept:
+            parts: tuple[Any, ...] = block.rows, block.lines, block.written
+            rows, lines, written = ([part[i] for i in kept] if part else [] for part in parts)
+            yield Table(origin, header.names, list(zip(*rows, strict=True)), lines, unit, kind, written or None)
             empty = False
     if empty:
         yield Table(origin, header.names, [()] * width, (), unit, kind)

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 
 from gramnet.data.rows import Rows
+from gramnet.errors import InputError, undamaged
+from gramnet.models import shaped
 from gramnet.runtime.atomic import replacing
 from gramnet.runtime.jit import Array
 from gramnet.text.features import Columns, Matrix
@@ -66,18 +69,74 @@ def probabilistic_loss(rows: Rows, k: int) -> int:
     return LOGISTIC if k == 1 or rows.multilabel else SOFTMAX
 
 
+class Layout(Protocol):
+    """Which weights and dual variables there are."""
+
+    def zeros(self, rows: int) -> tuple[Array, Array]: ...
+
+    def sweep(
+        self,
+        matrix: Matrix,
+        order: Array,
+        targets: Array,
+        costs: Array,
+        duals: Array,
+        weights: Array,
+        loss: int,
+        caution: float,
+    ) -> float: ...
+
+    def finish(self, weights: Array) -> Any:
+        """The weights as the model takes them."""
+
+    def is_sound(self, duals: Array) -> bool:
+        """Whether a kernel may trust these, which were read from a checkpoint."""
+
+
+@dataclass(frozen=True)
+class Dense:
+    """[features + 1, k] weights and [rows, k] duals."""
+
+    features: int
+    k: int
+
+    def zeros(self, rows: int) -> tuple[Array, Array]:
+        return np.zeros((self.features + 1, self.k), np.float32), np.zeros((rows, self.k), np.float32)
+
+    def sweep(
+        self,
+        matrix: Matrix,
+        order: Array,
+        targets: Array,
+        costs: Array,
+        duals: Array,
+        weights: Array,
+        loss: int,
+        caution: float,
+    ) -> float:
+        return sweep(*matrix, order, truth_of(targets, self.k), costs, duals, weights, loss, caution)
+
+    def finish(self, weights: Array) -> Array:
+        return weights
+
+    def is_sound(self, duals: Array) -> bool:
+        return True
+
+
 def descend(
-    feed: Feed, features: int, k: int, loss: int, c: float, tolerance: float, max_passes: int, job: Job, stage: str
-) -> tuple[Array, int]:
-    """[features + 1, k] weights, and how many passes they took."""
+    feed: Feed, layout: Layout, loss: int, c: float, tolerance: float, max_passes: int, job: Job, stage: str
+) -> tuple[Any, int]:
+    """The weights, and how many passes they took."""
     rows, world, streamed = feed.rows, feed.world, feed.matrix is None
-    weights, duals = np.zeros((features + 1, k), np.float32), np.zeros((len(rows), k), np.float32)
+    weights, duals = layout.zeros(len(rows))
     done, block, violation = 0, 0, 0.0
     path, timer = job.checkpoint(f"{stage}.npz") if streamed else None, Timer(job)
     if path and path.exists():
-        with np.load(path) as saved:
-            weights, duals, violation = saved["weights"], saved["duals"], float(saved["violation"])
-            done, block = saved["position"].tolist()
+        with undamaged(path, "Delete it to start this stage again."), np.load(path) as saved:
+            weights, duals = shaped(saved["weights"], *weights.shape), shaped(saved["duals"], *duals.shape)
+            (done, block), violation = map(int, saved["position"]), float(saved["violation"])
+            if min(done, block) < 0 or not layout.is_sound(duals):
+                raise ValueError("its position or its classes are not this fit's")
 
     def save() -> None:
         if path:
@@ -93,13 +152,16 @@ def descend(
             for at, matrix in feed.blocks(np.random.default_rng([job.training.seed, done]), block):
                 random = np.random.default_rng([job.training.seed, done, block, world.rank])
                 costs = rows.weights_at(at) * np.float32(c)
-                truth, part = truth_of(rows.targets[at], k), duals[at]
+                targets, part = rows.targets[at], duals[at] if streamed else duals
                 moved = weights.copy() if world.size > 1 else weights
                 found = [
-                    sweep(*matrix, random.permutation(len(at)), truth, costs, part, moved, loss, float(world.size))
+                    layout.sweep(
+                        matrix, random.permutation(len(at)), targets, costs, part, moved, loss, float(world.size)
+                    )
                     for _ in range(1 + streamed)
                 ]
-                duals[at] = part
+                if streamed:
+                    duals[at] = part
                 if world.size > 1:  # each shard took cautious steps, so their sum is safe (CoCoA+)
                     weights += world.sum(moved - weights) / world.size
                     for others, values in world.gather((at, part)):
@@ -116,4 +178,6 @@ def descend(
                 job.board.scalars(stage, {"violation": mean}, done)
                 if mean < tolerance:
                     break
-    return weights, done
+    if not np.isfinite(weights).all():
+        raise InputError(f"The solver overflowed with model.c={c}. Lower it.")
+    return layout.finish(weights), done

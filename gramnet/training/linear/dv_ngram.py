@@ -14,8 +14,10 @@ from gramnet.text.hashing import hash_words
 from gramnet.text.tokenizer import Tokenizer
 from gramnet.text.vectors import load_vectors
 from gramnet.training.job import Fitted, Job
+from gramnet.training.linear import many_classes
 from gramnet.training.linear.bayes import log_ratios
-from gramnet.training.linear.descent import Feed, descend, probabilistic_loss
+from gramnet.training.linear.descent import Dense, Feed, descend, probabilistic_loss
+from gramnet.training.linear.fit import MANY_CLASSES, MOST_WEIGHTS
 
 NOISE_POWER = 0.75  # word2vec's
 
@@ -36,10 +38,16 @@ def _fit_rows(settings: DvNgram, rows: Rows, classes: int, job: Job, stage: str)
     columns, counts = Columns.fit(ngrams, rows.texts)
     totals = frequencies(columns, [counts] if counts else [])
     kept = np.flatnonzero(fit_idf(ngrams, totals, len(rows)) >= 0)
+    if len(kept) == settings.max_features and not settings.is_set("max_features"):
+        job.progress.note(f"model.max_features keeps only the {len(kept):,} commonest n-grams. More may score higher.")
     columns = columns.only(kept)
     counts = columns.count_all(rows.texts)
     # N-grams that tell the classes apart are predicted more often (Bingyu and Arefyev 2022).
-    ratios = log_ratios([(np.arange(len(rows)), counts)], rows, np.ones(len(kept), bool), k, 1.0, job.world)
+    blocks = [(np.arange(len(rows)), counts)]
+    if k >= MANY_CLASSES and len(kept) * k > MOST_WEIGHTS:
+        ratios = many_classes.information(*many_classes.class_totals(blocks, rows, len(kept), k, True), 1.0)
+    else:
+        ratios = log_ratios(blocks, rows, np.ones(len(kept), bool), k, 1.0, job.world)
     keep = np.minimum(np.exp(np.minimum(settings.focus * ratios, 50) - settings.focus * 1.5), 1).astype(np.float32)
     noise = ((totals[kept, 0] * keep) ** NOISE_POWER).astype(np.float32)
     settings, outputs = _first_outputs(settings, columns, job)
@@ -56,7 +64,9 @@ def _fit_rows(settings: DvNgram, rows: Rows, classes: int, job: Job, stage: str)
         raise InputError(f"The vectors overflowed with model.rate={settings.rate}. Lower it.")
     # The classifier learns from inferred vectors, since those are what it will be given.
     feed = Feed(rows, None, as_matrix(model.vectors(rows.texts)))
-    model.weights, _ = descend(feed, settings.dim, k, probabilistic_loss(rows, k), settings.c, 0.01, 100, job, stage)
+    model.weights, _ = descend(
+        feed, Dense(settings.dim, k), probabilistic_loss(rows, k), settings.c, 0.01, 100, job, stage
+    )
     return model
 
 
@@ -75,4 +85,6 @@ def _first_outputs(settings: DvNgram, columns: Columns, job: Job) -> tuple[DvNgr
     job.progress.note(
         f"{settings.vectors}: vectors of size {table.shape[1]}; coverage {(places >= 0).sum():,} words of the n-grams."
     )
+    if settings.is_set("dim") and settings.dim != table.shape[1]:
+        job.progress.note(f"model.dim has no effect: the pretrained vectors have the size {table.shape[1]}.")
     return settings.model_copy(update={"dim": table.shape[1]}), outputs

@@ -51,7 +51,7 @@ def sweep(
         curvature = np.float32(1)
         for i in range(len(x)):
             curvature += x[i] * x[i]
-        total += _solve(scores, float(curvature) * caution, truth[row], costs[row], duals[row], loss, step, work)
+        total += solve_row(scores, float(curvature) * caution, truth[row], costs[row], duals[row], loss, step, work)
         moved = 0
         for j in range(k):
             duals[row, j] += step[j]
@@ -72,7 +72,7 @@ def sweep(
 
 
 @kernel
-def _solve(
+def solve_row(
     sums: Array, curvature: float, truth: Array, cost: float, dual: Array, loss: int, step: Array, work: Array
 ) -> float:
     """Fill `step` with the change of one row's duals, and return how far they were from their optimum."""

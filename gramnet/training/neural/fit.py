@@ -29,7 +29,7 @@ from gramnet.training.world import World
 
 
 def fit(settings: Any, splits: Splits, job: Job) -> Fitted:
-    job = replace(job, training=job.training.resolved(settings, len(splits.train)))
+    job = replace(job, training=job.training.resolved(settings, len(splits.train), splits.rows.multilabel))
     device = choose_device(job.training.device)
     if device.type == "cuda" and job.world.size // job.world.nodes > torch.cuda.device_count():
         raise InputError(

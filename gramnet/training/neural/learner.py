@@ -4,7 +4,7 @@ import copy
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from gramnet.data.rows import Rows
-from gramnet.errors import InputError, TrainingError
+from gramnet.errors import InputError, TrainingError, undamaged
 from gramnet.evaluation.calibration import quick_scores
 from gramnet.models.network import CPU_CELLS, GPU_CELLS, score_in_batches
 from gramnet.models.runtime import as_forward
@@ -23,11 +23,12 @@ from gramnet.runtime.jit import Array
 from gramnet.runtime.ragged import Ragged
 from gramnet.text.batches import padded_width, training_batches
 from gramnet.training.job import Job
-from gramnet.training.neural.optimizers import make_optimizers, rate_share
+from gramnet.training.neural.optimizers import load_optimizer, make_optimizers, rate_share
 from gramnet.training.neural.step import Stepper, batch_arrays
 from gramnet.training.timer import Timer
 
 REPORT_SECONDS = 0.5
+_START_AGAIN = "Delete it to start this stage again."
 GPU_BATCHES = 32  # to one Lightning step, whose own cost would otherwise exceed a batch's
 
 
@@ -106,11 +107,8 @@ class Learner(lightning.LightningModule):
                 "Resume with the training.device that the run began on."
             )
         for optimizer, state in zip(optimizers, self.saved or (), strict=False):
-            # How an optimiser runs belongs to this device, not to the one that saved it.
-            groups = optimizer.state_dict()["param_groups"]
-            for group, old in zip(groups, state["param_groups"], strict=True):
-                group |= {"steps": old["steps"]} if "steps" in old else {}
-            optimizer.load_state_dict({"state": state["state"], "param_groups": groups})
+            with undamaged(self.path, _START_AGAIN):
+                load_optimizer(optimizer, state)
         self.saved = None
         return optimizers
 
@@ -237,13 +235,12 @@ class Learner(lightning.LightningModule):
             raise Halted
 
     def _load(self, path: Path) -> list[dict[str, Any]]:
-        try:
+        with undamaged(path, _START_AGAIN):
             state = torch.load(path, "cpu", weights_only=True)
-            self.network.load_state_dict(state["weights"])
             self.position, self.best = Position(**state["position"]), copy.deepcopy(state["best"])
-        except Exception as error:  # a damaged archive fails in many ways
-            problem = str(error).partition("\n")[0]
-            raise InputError(
-                f"{path} cannot be resumed from ({problem}). Delete it to start this stage again."
-            ) from None
-        return state["optimizers"]
+            for weights in filter(None, (self.best, state["weights"])):  # each is checked by loading it
+                self.network.load_state_dict(weights)
+            epoch, batch, best_epochs, _ = astuple(self.position)
+            if not (0 <= batch < self.steps_per_epoch and 0 <= best_epochs <= epoch and bool(self.best) == (epoch > 0)):
+                raise ValueError("its position is not one of this run's")
+            return list(state["optimizers"])

@@ -103,6 +103,20 @@ def make_optimizers(network: nn.Module, training: Training, device: torch.device
     return optimizers
 
 
+def load_optimizer(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
+    """How an optimiser runs belongs to this device, not to the one that saved it, so only its progress is loaded."""
+    fresh = optimizer.state_dict()
+    for group, old in zip(fresh["param_groups"], saved["param_groups"], strict=True):
+        group |= {"steps": old["steps"]} if "steps" in old else {}
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    for number, values in saved["state"].items():
+        for name, value in values.items():  # fused updates and kernels trust these shapes
+            like = fresh["state"].get(number, {}).get(name, parameters[number])
+            if value.shape != (() if name == "step" else like.shape):
+                raise ValueError(f"the optimiser's '{name}' has another shape")
+    optimizer.load_state_dict({"state": saved["state"], "param_groups": fresh["param_groups"]})
+
+
 def rate_share(training: Training, step: int, steps_per_epoch: int) -> float:
     """The learning rate at a step, as a share of its peak."""
     if training.schedule == "constant":

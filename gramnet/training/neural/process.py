@@ -10,6 +10,8 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 
+from gramnet.runtime.torch_state import repeatable_cudnn
+
 
 @contextmanager
 def reusing_memory() -> Iterator[None]:
@@ -46,7 +48,7 @@ def contained(device: torch.device) -> Iterator[None]:
     names = ("lightning.pytorch", "lightning.fabric", "lightning.pytorch.utilities.rank_zero")
     levels = {logger: logger.level for logger in map(logging.getLogger, names)}
     gpus = list(range(torch.cuda.device_count())) if device.type == "cuda" else []
-    cudnn = torch.backends.cudnn.flags(enabled=True, deterministic=True) if gpus else nullcontext()
+    cudnn = repeatable_cudnn() if gpus else nullcontext()
     with torch.random.fork_rng(gpus), warnings.catch_warnings(), torch.enable_grad(), environment_kept(), cudnn:
         warnings.filterwarnings("ignore", module=r"lightning\.")
         warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")

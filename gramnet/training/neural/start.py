@@ -18,6 +18,7 @@ from gramnet.text.encoders import (
     Encoder,
     PieceEncoder,
     WordEncoder,
+    capped,
     count_words,
     frequent_words,
 )
@@ -40,12 +41,16 @@ def start_network(settings: Any, texts: Texts, labels: list[str], job: Job) -> t
     elif old:
         encoder = old.encoder
         if isinstance(encoder, WordEncoder):
-            encoder = WordEncoder(settings, list(dict.fromkeys([*encoder.words, *frequent_words(settings, texts)])))
+            encoder = WordEncoder(
+                settings, list(dict.fromkeys([*encoder.words, *frequent_words(settings, texts, job.progress.note)]))
+            )
     elif settings.vectors:
         encoder, rows, table = _pretrained(settings, texts, job)
+        if settings.is_set("dim") and settings.dim != table.shape[1]:
+            job.progress.note(f"model.dim has no effect: the pretrained vectors have the size {table.shape[1]}.")
         settings = settings.model_copy(update={"dim": table.shape[1]})
     else:
-        encoder = WordEncoder(settings, frequent_words(settings, texts))
+        encoder = WordEncoder(settings, frequent_words(settings, texts, job.progress.note))
     _check_coverage(settings, encoder, texts)
     outline(settings, encoder.size, len(labels))
     torch.default_generator.manual_seed(job.training.seed)
@@ -66,6 +71,8 @@ def _pretrained(settings: Any, texts: Texts, job: Job) -> tuple[Encoder, Array, 
     words, counts = count_words(tokenizer, texts)
     vectors = load_vectors(settings.vectors, tokenizer, set(words), settings.vector_words)
     if vectors.tokenizer:
+        for key in filter(settings.is_set, ("stem", "lemmatize", "min_count", "max_words", "vector_words")):
+            job.progress.note(f"model.{key} has no effect: {settings.vectors} brings its own tokenizer.")
         pieces = PieceEncoder(settings, vectors.tokenizer)
         table = vectors.table[: pieces.size - FIRST_WORD]
         known, total = np.sum(list(texts.sample(1 << 20).map(pieces.coverage)), axis=0)
@@ -80,7 +87,7 @@ def _pretrained(settings: Any, texts: Texts, job: Job) -> tuple[Encoder, Array, 
         f"{settings.vectors}: vectors of size {vectors.table.shape[1]} for {has_vector.sum():,} of {len(words):,} "
         f"training words; coverage {counts[has_vector].sum() / max(counts.sum(), 1):.1%} of tokens."
     )
-    chosen = np.flatnonzero(has_vector | (counts >= settings.min_count))[: settings.max_words]
+    chosen = capped(np.flatnonzero(has_vector | (counts >= settings.min_count)), counts, settings, job.progress.note)
     vocabulary = list(dict.fromkeys([*(words[i] for i in chosen.tolist()), *vectors.words[: settings.vector_words]]))
     found = [(FIRST_WORD + i, places[word]) for i, word in enumerate(vocabulary) if word in places]
     ids, rows = np.array(found, int).reshape(-1, 2).T

@@ -92,14 +92,13 @@ class Stepper:
     def _update(self, ids: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
             logits = self.network(ids)
-        if targets.ndim == 2:
+        smoothing = self.training.label_smoothing or 0.0
+        if targets.ndim == 2:  # each label is two classes, and is smoothed as such
             losses = F.binary_cross_entropy_with_logits(
-                logits.float(), targets, reduction="none", pos_weight=self.boosts
+                logits.float(), targets * (1 - smoothing) + smoothing / 2, reduction="none", pos_weight=self.boosts
             ).sum(1)
         else:
-            losses = F.cross_entropy(
-                logits.float(), targets, reduction="none", label_smoothing=self.training.label_smoothing or 0.0
-            )
+            losses = F.cross_entropy(logits.float(), targets, reduction="none", label_smoothing=smoothing)
         loss = losses @ weights
         self.backward(loss)
         if self.training.clip_norm:
