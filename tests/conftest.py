@@ -12,6 +12,11 @@ from hypothesis import HealthCheck, settings
 
 import gramnet
 from gramnet.cli import main
+from gramnet.config import load_config
+
+# Every kernel runs with bounds checks, here and in child processes. Numba's cache does not tell the two forms apart.
+assert "numba" not in sys.modules
+os.environ |= {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(Path(__file__).parent / "__pycache__/checked")}
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -77,6 +82,28 @@ def model_of(folder):
     return (Path(folder) / "model/model.json").read_bytes()
 
 
+def read_rows(source, *words, notes=None):
+    """Each labelled row's text, and its label or labels."""
+    from gramnet.data.rows import read_corpus
+    from gramnet.data.sources import open_source
+
+    note = (notes if notes is not None else []).append
+    corpus = read_corpus(open_source(load_config(None, words, data=source).data, note), note)
+    rows, names = corpus.rows, corpus.labels
+    labels = [sorted(names[i] for i in row.nonzero()[0]) if rows.multilabel else names[row] for row in rows.targets]
+    return list(zip(rows.texts, labels, strict=True))
+
+
+def saved(name, content):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return name
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
 def python(code, *arguments, **env):
     """Standard output of a new interpreter."""
     done = subprocess.run(
@@ -86,7 +113,16 @@ def python(code, *arguments, **env):
     return done.stdout
 
 
+def pytest_addoption(parser):
+    parser.addoption("--precision", choices=("fp32", "bf16"), help="what training.precision=auto comes to")
+
+
 def pytest_configure(config):
+    if precision := config.getoption("--precision"):
+        from gramnet.training.neural import step
+
+        chosen = step.uses_bf16
+        step.uses_bf16 = lambda asked, device: chosen(precision if asked == "auto" else asked, device)
     config.addinivalue_line("markers", "cuda: needs an NVIDIA GPU")
 
 

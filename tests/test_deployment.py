@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 import joblib
@@ -17,7 +18,7 @@ import gramnet
 from gramnet.config.models import MODELS
 from gramnet.deployment import export as exporting
 from gramnet.folder import pack, write_folder
-from tests.conftest import SMALL, config_for, make_rows, python
+from tests.conftest import SMALL, config_for, make_rows, python, write_rows
 
 TEXTS = ["", "ok", "qqq zzz", "late parcel " * 90, *(row["text"] for row in make_rows(20, seed=1))]
 FORMAT_1 = Path(__file__).parent / "format_1"
@@ -26,10 +27,27 @@ FORMAT_1 = Path(__file__).parent / "format_1"
 @pytest.mark.parametrize("name", sorted(path.parent.name for path in FORMAT_1.glob("*/model.json")))
 def test_folders_in_format_version_1_still_open(name):
     """Trained on the packaged sample, and never written again: a new format gets a migration."""
-    expected = json.loads((FORMAT_1 / "expected.json").read_text("utf-8"))
-    classifier = gramnet.load(FORMAT_1 / name)
+    (classifier := gramnet.load(FORMAT_1 / name)).save("again")
     assert classifier.labels == ["account", "billing", "delivery", "product"]
-    np.testing.assert_allclose(classifier.predict_proba(expected["texts"]), expected[name], atol=1e-4)
+    for path in FORMAT_1.glob("expected*.json"):  # some of the texts have other tokens under version 2's rules
+        expected = json.loads(path.read_text("utf-8"))
+        for each in (classifier, gramnet.load("again")):
+            np.testing.assert_allclose(each.predict_proba(expected["texts"]), expected[name], atol=1e-4)
+
+
+def test_a_run_in_format_version_1_evaluates_exports_and_starts_again(cli, data):
+    shutil.copytree(FORMAT_1 / "run", "run")
+    found, then = (
+        json.loads(cli("evaluate", "run", "--json").out),
+        json.loads(Path("run/metrics.json").read_bytes())["test"],
+    )
+    assert all(found[key] == then[key] for key in ("confusion", "overlap", "coverage", "precision"))
+    cli("export", "run", "--out", "whole")
+    assert "--data" in cli("export", "run", "--out", "small", "--max-size", "3KB", status=2).err
+    new = write_rows(Path("new.csv"), make_rows(seed=1))
+    assert "at least 80.0%" in cli("export", "run", "--out", "small", "--max-size", "3KB", "--data", new).err
+    assert "its training starts again" in cli("train", "--resume", "--out", "run", "--data", data).err
+    assert gramnet.load("run").model.settings.token_rules == 2
 
 
 @pytest.mark.parametrize(

@@ -1,42 +1,31 @@
 """Files as people save them, and the other kinds of source."""
 
+import bz2
 import csv
 import gzip
+import io
 import json
+import lzma
+import zipfile
 from pathlib import Path
 
 import pandas
 import polars
+import pyarrow
 import pytest
 import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
+import gramnet
 from gramnet import InputError, limits
-from gramnet.config import load_config
-from gramnet.data.rows import read_corpus
-from gramnet.data.sources import open_source
-from tests.conftest import write_rows
+from gramnet.runtime import files
+from tests.conftest import read_rows as read
+from tests.conftest import saved, write_rows
 
 ROWS = [("late, again", "NA"), ('say "hi"', "007"), ("None", "1.0"), ("naïve; text\nover lines", "NA"), ("null", "007")]
 DICTS = [{"text": text, "label": label} for text, label in ROWS]
 PLAIN = [("late parcel again", "ham"), ("win a prize now", "spam"), ("see you at noon", "ham")]
-
-
-def read(source, *words, notes=None):
-    note = (notes if notes is not None else []).append
-    corpus = read_corpus(open_source(load_config(None, words, data=source).data, note), note)
-    rows = corpus.rows
-    labels = [
-        [corpus.labels[i] for i in row.nonzero()[0]] if rows.multilabel else corpus.labels[row] for row in rows.targets
-    ]
-    return list(zip(rows.texts, labels, strict=True))
-
-
-def saved(name, content):
-    Path(name).parent.mkdir(parents=True, exist_ok=True)
-    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return name
 
 
 @pytest.mark.parametrize("delimiter", ",;\t|")
@@ -152,6 +141,8 @@ def test_unlabelled_rows_are_counted():
         ("a.csv.gz", gzip.compress(b"text,label\n" * 50)[:-9], "truncated"),
         ("a.jsonl", '{"text": "a", "label": "b"}\n{"text": \n', "line 2 is not a JSON object"),
         ("a.jsonl", '{"text": ["a"], "label": "b"}\n', "line 1: 'text' is .*not text"),
+        ("a.json", '[{"text": "a", "label": "b"},\n{"text": }]', "line 2 is not a JSON object"),
+        ("a.json", '[{"text": "a", "label": "b"},\n', "ends before its array does"),
         ("a.parquet", "text,label\n", "cannot be read as Parquet"),
         ("a.xlsx", "text,label\n", "cannot be read as a workbook"),
     ],
@@ -167,6 +158,80 @@ def test_the_remedies_work():
     assert [label for _, label in read(similar, "data.similar_labels=merge")] == ["Spam", "Spam"]
     assert [label for _, label in read(similar, "data.similar_labels=keep")] == ["Spam", "spam."]
     assert read(saved("c.csv", '7,x,"open\n'), "data.columns=[id,label,text]", "data.quote=none") == [('"open', "x")]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("block", [7, 1 << 20])
+def test_a_json_array_and_objects_over_several_lines(indent, block, monkeypatch):
+    monkeypatch.setattr(files, "BLOCK_CHARACTERS", block)
+    assert read(saved("rows.json", json.dumps(DICTS, indent=indent))) == ROWS
+    assert read(saved("jq.json", "\n".join(json.dumps(row, indent=indent) for row in DICTS))) == ROWS
+
+
+def test_nested_fields():
+    nested = [{"data": {"body": text}, "votes": [{"for": label}]} for text, label in ROWS]
+    polars.DataFrame(nested).write_parquet("rows.parquet")
+    for source in (nested, write_rows(Path("rows.jsonl"), nested), "rows.parquet"):
+        assert read(source, "data.text=data.body", "data.label=votes.0.for") == ROWS
+        with pytest.raises(InputError, match="no column 'text'.*'data.body'"):
+            read(source)
+
+
+def zipped(members):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name, member in members.items():
+            archive.writestr(name, member)
+    return content.getvalue()
+
+
+@pytest.mark.parametrize("inner", ["rows.csv", "rows.jsonl", "rows.parquet"])
+def test_every_compression(inner):
+    polars.DataFrame(DICTS).write_parquet("rows.parquet")
+    content = Path(inner if "parquet" in inner else write_rows(Path(inner), DICTS)).read_bytes()
+    packed = {
+        "BZ2": bz2.compress(content),
+        "xz": lzma.compress(content),
+        "zst": pyarrow.compress(content, "zstd", True),
+    }
+    packed["zip"] = zipped({f"folder/{inner}": content, f"__MACOSX/._{inner}": "junk"})
+    for suffix, whole in packed.items():
+        assert read(saved(f"{inner}.{suffix}", whole)) == read(saved("nameless", whole)) == ROWS
+        with pytest.raises(InputError, match="truncated or damaged"):
+            read(saved(f"{inner}.{suffix}", whole[:-30]))
+    with pytest.raises(InputError, match="holds 'a.csv', 'b.csv', and not one file"):
+        read(saved("two.zip", zipped({"a.csv": content, "b.csv": content})))
+
+
+def test_one_column_has_no_separator(trained, cli):
+    given = saved("in.csv", 'text\nparcel late ;)\nlate, late | again\n"a ""quoted"", text"\n')
+    found = list(csv.reader(cli("predict", trained("linear").run, given).out.splitlines()))
+    assert [row[0] for row in found] == ["text", "parcel late ;)", "late, late | again", 'a "quoted", text']
+
+
+def test_a_splits_only_table_is_train_and_two_validation_splits_are_refused():
+    assert read({"full": pandas.DataFrame(DICTS)}) == ROWS
+    with pytest.raises(InputError, match="splits 'a', 'b', and none is train"):
+        read({"a": pandas.DataFrame(DICTS), "b": polars.DataFrame(DICTS)})
+    for folder, shard in (("plain", ""), ("sharded", "-00000-of-00001")):
+        Path(folder).mkdir()
+        for name in ("train", "validation", "dev"):
+            write_rows(Path(folder, f"{name}{shard}.csv"), DICTS)
+    for source in ("plain", "sharded", {"train": DICTS, "validation": DICTS, "dev": DICTS}):
+        with pytest.raises(InputError, match="several validation splits"):
+            read(source)
+
+
+@pytest.mark.parametrize("before", ["text,label\n", "text,label\nhi,a\n", ""])
+def test_too_long_a_text_is_named_as_the_cause(before, monkeypatch):
+    monkeypatch.setattr(limits, "TEXT_BYTES", 50)
+    with pytest.raises(InputError, match=f"line {before.count(',') + 1}: a cell runs past the limit"):
+        read(saved("rows.csv", f"{before}{'word ' * 20},a\n"))
+
+
+@pytest.mark.parametrize("table", [pandas.DataFrame(DICTS), polars.DataFrame(DICTS), DICTS, {"text": ["a"]}])
+def test_a_table_in_place_of_the_config_is_named_as_the_cause(table):
+    with pytest.raises(InputError, match=r"looks like data.*train\(data="):
+        gramnet.train(table)
 
 
 def test_a_mistyped_path_is_never_tried_on_the_hub():

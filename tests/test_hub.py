@@ -80,6 +80,11 @@ def test_any_repository_and_dataset_objects(tmp_path):
     assert (result.examples, result.unlabelled, result.labels) == (30, 12, sorted(NAMES))
 
 
+def test_a_repositorys_only_split_is_train():
+    only = datasets.DatasetDict(full=split(["text", "label"], 90, 0))
+    assert gramnet.evaluate(gramnet.train(data=only, model="linear")).examples == 9
+
+
 def test_amazon_full_comes_from_its_archive(tmp_path, monkeypatch):
     with tarfile.open(tmp_path / "amazon.tgz", "w:gz") as archive:
         for name, count in (("csv/train.csv", 90), ("csv/test.csv", 30), ("../outside.txt", 1)):

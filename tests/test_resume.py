@@ -76,7 +76,7 @@ def test_resume_refuses_changes_and_names_them(cli, data):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_leaves_a_run_that_resumes(number, data):
-    config = config_for("word_cnn", epochs=30, patience=30, batch_size=8, device="cpu")
+    config = config_for("word_cnn", epochs=12, patience=12, batch_size=8, device="cpu")
     Path("config.yaml").write_text(json.dumps(config))
     command = [sys.executable, "-m", "gramnet", "train", "config.yaml", "--data", data, "--out", "broken"]
     # A shell starts background jobs with SIGINT ignored, and children inherit that.

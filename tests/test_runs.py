@@ -115,7 +115,7 @@ def test_the_character_cnn_learns_on_five_seeds_of_five(data):
         gramnet.evaluate(gramnet.train(config, [f"training.seed={seed}"], data=data), data).accuracy
         for seed in range(5)
     ]
-    assert min(accuracies) > 0.7
+    assert min(accuracies) > 0.8  # two classes that stay merged give 0.7
 
 
 def test_a_nan_loss_names_the_step_and_saves_no_model(cli, data, monkeypatch):

@@ -1,4 +1,5 @@
 import random
+from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
@@ -68,6 +69,42 @@ def test_a_split_by_time_never_trains_on_the_future():
     assert found["train"][-1] < found["validation"][0] and found["validation"][-1] < found["test"][0] == "090"
     with pytest.raises(gramnet.InputError, match="row 0: the time is '01/02/2024'"):
         split([{"text": "a", "label": "b", "at": "01/02/2024"}], "data.time=at")
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "%d/%m/%Y %H:%M",
+        "%m/%d/%Y %I:%M %p",
+        "%d.%m.%Y",
+        "%Y/%m/%d",
+        "%m/%d/%y",
+        "%d %b %Y",
+        "%a, %d %b %Y %H:%M:%S +0100",
+    ],
+)
+def test_dates_as_people_write_them(shape):
+    days = {day: datetime(2026, 1, 1, 9, 30) + timedelta(3 * day) for day in random.Random(0).sample(range(100), 100)}
+    rows = [{"text": f"day {day:02}", "label": day % 2, "at": at.strftime(shape)} for day, at in days.items()]
+    assert texts_by_split(rows, "data.time=at")["test"] == [f"day {day}" for day in range(90, 100)]
+
+
+def test_an_ambiguous_date_needs_its_format():
+    rows = [
+        {"text": f"{d:02} {m:02}", "label": d % 2, "at": f"{d:02}/{m:02}/2026"}
+        for d in range(1, 11)
+        for m in range(1, 11)
+    ]
+    with pytest.raises(gramnet.InputError, match="row 1: the time is '01/02/2026'.*data.time_format"):
+        split(rows, "data.time=at")
+    assert {text[3:] for text in texts_by_split(rows, "data.time=at", "data.time_format=%d/%m/%Y")["test"]} == {"10"}
+    with pytest.raises(gramnet.InputError, match="row 1.*another order"):
+        split([rows[0] | {"at": "25/10/2026"}, rows[1] | {"at": "10/25/2026"}], "data.time=at")
+
+
+def test_classes_too_small_to_give_their_share_take_turns():
+    splits = split([{"text": f"text {i}", "label": f"c{i // 3}"} for i in range(600)])
+    assert [len(splits.members[name]) for name in ("test", "validation")] == [60, 54] and len(splits.labels) == 200
 
 
 def test_folds_test_every_row_once():

@@ -52,6 +52,7 @@ def test_every_format_gives_the_same_table(content):
         (GLOVE + b"bad 1 nan 3\n", "line 6 holds NaN"),
         (b"9 3\n" + GLOVE, "holds 5 vectors, but its first line promises 9"),
         (BINARY[:-5], "ends inside vector 5"),
+        (b"\xba\x16\x4f\x2f\x0c\0\0\0", "a whole fastText model.*its .vec file"),
         (b"", "holds 0 vectors"),
     ],
 )
@@ -85,8 +86,7 @@ def test_a_word_that_train_lacks_still_gets_its_vector(model, tuning, caplog):
     assert np.allclose(kept[row], topic_vectors()[1][len(FILLER)]) == (tuning != "tuned")
 
 
-@pytest.mark.parametrize("model", ["word_cnn", "dv_ngram"])
-def test_a_hub_models_tokenizer_and_token_table(model):
+def hub_model():
     words, table = topic_vectors()
     pieces = {
         "type": "WordPiece",
@@ -104,10 +104,18 @@ def test_a_hub_models_tokenizer_and_token_table(model):
     safetensors.numpy.save_file(
         {"embeddings.word_embeddings.weight": np.pad(table, ((0, 2), (0, 0)))}, "hub/model.safetensors"
     )
-    run = gramnet.train(config_for(model), ["model.vectors=hub"], data=make_rows()).run
+    return "hub"
+
+
+@pytest.mark.parametrize("model", ["word_cnn", "dv_ngram"])
+def test_a_hub_models_tokenizer_and_token_table(model):
+    run = gramnet.train(config_for(model), [f"model.vectors={hub_model()}"], data=make_rows()).run
     shutil.rmtree("hub")
     assert gramnet.evaluate(run).accuracy > 0.9
-    assert model == "dv_ngram" or gramnet.load(run).predict(["refunds cards", "parcels couriers"]) == ["apple", "zebra"]
+    assert model == "dv_ngram" or gramnet.load(run).predict(["RE\u00adFUNDS CARDS", "parcels couriers"]) == [
+        "apple",
+        "zebra",
+    ]
 
 
 MYTHES = "UTF-8\nlate|2\n(adj)|tardy|early (antonym)\n(adj)|belated (similar term)\nparcel|1\n(noun)|package\n"
@@ -120,6 +128,22 @@ def test_synonyms_are_seeded_and_drawn_geometrically():
     assert changed == list(thesaurus.augment(texts, 0, 0)) != list(thesaurus.augment(texts, 0, 1))
     shares = [changed.count(f"Oh, {word}!") / 3000 for word in ("Late", "tardy", "belated")]
     assert shares == pytest.approx([1 / 2, 1 / 3, 1 / 6], abs=0.03) and sum(shares) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("content", "synonyms"),
+    [
+        (
+            b"UTF-8\nauto|1\n-|Wagen (ugs.)|Fahrzeug (Oberbegriff)|(alte) Karre|nach ... fahren\n",
+            ["Wagen", "Fahrzeug", "Karre"],
+        ),
+        ("ISO8859-2\nauto|2\n-|wóz (pot.)|pieszy (antonim)\nrower|1\n-|a\n-|b\n".encode("iso8859-2"), ["wóz"]),
+        ("microsoft-cp1251\nда|2\n(антоним)|нет\n(синоним)|ага\n".encode("cp1251"), ["ага"]),
+    ],
+)
+def test_other_languages_files_give_clean_synonyms(content, synonyms):
+    Path("th.dat").write_bytes(content)
+    assert Thesaurus("th.dat").synonyms[0] == synonyms
 
 
 def test_the_thesaurus_changes_training_and_not_the_test_rows():

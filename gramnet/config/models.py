@@ -153,6 +153,9 @@ class Lstm(WordNetwork):
 
 
 class MeanVectors(WordNetwork):
+    # A mean passes each word only a small gradient, and there is no depth to make training unstable.
+    auto: ClassVar[dict[str, Any]] = Network.auto | {"learning_rate": 0.015, "vector_learning_rate": 0.15}
+
     name: Literal["mean_vectors"] = "mean_vectors"
     pooling: Literal["mean", "sum"] = "mean"
     dim: Size = 100

@@ -93,11 +93,15 @@ def _joined(names: Sequence[str], new: Sequence[str]) -> tuple[str, str] | None:
             if len(parts) > 1 and all(parts) and not re.fullmatch(r"-?\d+([.:-]\d+)+", name)
         }
         made = [name for name, parts in split.items() if alone.issuperset(parts)]
+        later = Counter(part for parts in split.values() for part in set(parts[1:]))
+        leading = alone | {parts[0] for parts in split.values()}
         if joint in _NAME_MARKS or joint.strip() in ("", "and"):  # "science fiction" may stand beside both its words
+            if (
+                joint == " " and len(later) < len(split) and leading >= later.keys() >= leading - alone
+            ):  # a few words in many orders
+                made = list(split)
             made = made if len(made) >= max(len(names) / 8, 2) else []
-        elif joint in _LIST_MARKS or joint in ",#":  # here a label need not also stand alone
-            later = Counter(part for parts in split.values() for part in set(parts[1:]))
-            leading = alone | {parts[0] for parts in split.values()}
+        elif joint in _LIST_MARKS or joint in (",", "#"):  # here a label need not also stand alone
             made += [
                 name
                 for name, (first, *rest) in split.items()

@@ -13,6 +13,8 @@ _INERT = re.compile(r"""[^\w"]*|\s*[+-] ?[$€£¥]?[.,]?\d([\d.,]*+[eE][+-]\d)?
 
 
 def as_text(value: Any) -> str:
+    if isinstance(value, Decimal) and "E+" in str(value):  # written out, 2.5e20 would claim digits that it lacks
+        return str(value)
     if value is None or isinstance(value, str | bool | Decimal):
         return cell_text(value)
     return to_json(value) if isinstance(value, float | list | tuple | dict) else spelled(value)

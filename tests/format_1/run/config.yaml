@@ -1,0 +1,80 @@
+data:
+  text:
+  - text
+  label:
+  - label
+  label_separator: null
+  similar_labels: error
+  user: null
+  escaped_newlines: false
+  source: <list>
+  format: null
+  encoding: utf-8
+  separator: null
+  quote: auto
+  columns: null
+  classes: null
+  sheet: null
+  weight: null
+  group: null
+  time: null
+  validation_share: 0.1
+  test_share: 0.1
+  folds: null
+  fold: 0
+  max_rows: null
+  cache: null
+model:
+  lowercase: true
+  stem: null
+  lemmatize: null
+  ngrams:
+  - 1
+  - 1
+  char_ngrams: null
+  stop_words: null
+  min_df: 1
+  max_df: 1.0
+  min_count: 1
+  max_features: null
+  hash_bits: null
+  tf: log
+  idf: smooth
+  norm: l2
+  name: linear
+  method: nbsvm
+  c: 1.0
+  smoothing: 1.0
+  ratio_power: 0.5
+  tolerance: 0.05
+  max_passes: 100
+training:
+  seed: 0
+  refit: true
+  class_weights: null
+  epochs: null
+  batch_size: null
+  optimizer: adamw
+  learning_rate: null
+  vector_learning_rate: null
+  schedule: linear
+  warmup: 0.05
+  halve_every: 3
+  momentum: 0.9
+  weight_decay: null
+  label_smoothing: null
+  clip_norm: null
+  max_norm: null
+  patience: 3
+  monitor: loss
+  thesaurus: null
+  init_from: null
+  device: auto
+  devices: 1
+  nodes: 1
+  precision: auto
+  checkpoint_seconds: 300.0
+decision:
+  target_precision: 0.8
+  confidence: 0.95
+  holdout_share: 0.15
