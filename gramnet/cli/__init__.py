@@ -1,5 +1,6 @@
 """The command line: parsing and printing, and nothing else. A command's module is imported only when it runs."""
 
+import gc
 import importlib
 import io
 import os
@@ -18,6 +19,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe may otherwise have an encoding that lacks the user's letters
         sys.stdout.reconfigure(encoding="utf-8")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000)  # each row is a short-lived list or dict, and would bring the next collection nearer
     try:
         importlib.import_module(f"{__name__}.{arguments.command}").run(arguments)
         sys.stdout.flush()
@@ -41,6 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     finally:
         signal.signal(signal.SIGTERM, previous)
+        gc.set_threshold(*thresholds)
     return 0
 
 

@@ -1,9 +1,9 @@
 """Finding the header of a CSV, a TSV or a sheet, and lining its rows up under it."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from operator import itemgetter
 
 from gramnet.config import Data
 from gramnet.data.formats.records import Record, Records
@@ -89,28 +89,36 @@ def tables_under(
         note(f"{origin} has no header. Its columns are read as {listing(header.names)}.")
     empty = True
     for block in blocks:
-        kept = []
-        for number, (line, cells) in enumerate(block):
-            if line > header.line and len(cells) == width and (width == 1 or cells[0].strip()):  # nearly every row
-                kept.append(number)
-                continue
-            filled = any(map(str.strip, cells))
-            if line < header.line and filled:
-                note(f"{origin}, {unit} {line} stands above the header, and is skipped as a title.")
-            if line <= header.line or not (filled or width == 1):
-                continue
-            if filled and (len(cells) < width or "".join(cells[width:]).strip()):
-                raise InputError(
-                    f"{origin}, {unit} {line:,} has {len(cells)} cells where {width} are expected: "
-                    f"{listing(cells, 4)}. {remedy}"
-                )
-            kept.append(number)
-            if len(cells) != width:
-                cells[:], block = cells[:width] or [""], replace(block, written=None)
+        kept: Sequence[int] = range(len(block.rows))
+        full = set(map(len, block.rows)) == {width} and all(map(str.strip, map(itemgetter(0), block.rows)))
+        if not (full and block.lines[0] > header.line):
+            block, kept = _sorted_out(block, header, f"{origin}, {unit}", remedy, note)
         if kept:
-            parts: tuple[Any, ...] = block.rows, block.lines, block.written
-            rows, lines, written = ([part[i] for i in kept] if part else [] for part in parts)
-            yield Table(origin, header.names, list(zip(*rows, strict=True)), lines, unit, kind, written or None)
+            rows, lines, written = block.rows, block.lines, block.written
+            if len(kept) < len(rows):
+                rows, lines = [rows[i] for i in kept], [lines[i] for i in kept]
+                written = written and [written[i] for i in kept]
+            columns = [list(map(itemgetter(number), rows)) for number in range(width)]
+            yield Table(origin, header.names, columns, lines, unit, kind, written)
             empty = False
     if empty:
         yield Table(origin, header.names, [()] * width, (), unit, kind)
+
+
+def _sorted_out(block: Records, header: Header, where: str, remedy: str, note: Note) -> tuple[Records, list[int]]:
+    """The records, each cut to the header's width, and which of them are rows."""
+    kept, width = [], len(header.names)
+    for number, (line, cells) in enumerate(block):
+        filled = any(map(str.strip, cells))
+        if line < header.line and filled:
+            note(f"{where} {line} stands above the header, and is skipped as a title.")
+        if line <= header.line or not (filled or width == 1):
+            continue
+        if len(cells) != width:
+            if filled and (len(cells) < width or "".join(cells[width:]).strip()):
+                raise InputError(
+                    f"{where} {line:,} has {len(cells)} cells where {width} are expected: {listing(cells, 4)}. {remedy}"
+                )
+            cells[:], block = cells[:width] or [""], replace(block, written=None)
+        kept.append(number)
+    return block, kept

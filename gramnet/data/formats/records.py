@@ -7,7 +7,7 @@ import importlib.util
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise, repeat
+from itertools import chain, pairwise
 from typing import Any
 
 from gramnet import limits
@@ -48,10 +48,10 @@ def split_records(blocks: Iterable[list[str]], separator: str, quote: str, origi
         while end and not rest[end - 1].rstrip("\r\n"):
             end -= 1
         rows, ends, problem = _parse(rest[:end], separator, quote, skip_spaces=False)
-        spaced = any(map(str.startswith, chain.from_iterable(rows), repeat(" ")))
         standard = bool(quote == '"' or not (quote or any('"' in line for line in rest)))
+        spaced = [cell for cells in rows for cell in cells if cell and cell[0] == " "]
         # Spaces before a cell belong to it, unless they pad a quoted one, as in `a, "b, c"`.
-        if quote and separator != " " and (problem or spaced and any(map(padded_quote, chain.from_iterable(rows)))):
+        if quote and separator != " " and (problem or any(map(padded_quote, spaced))):
             other = _parse(rest[:end], separator, quote, skip_spaces=True)
             if other[2] != problem or _unspaced(other[0]) != _unspaced(rows):
                 (rows, ends, problem), standard = other, False

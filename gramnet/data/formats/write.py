@@ -16,7 +16,7 @@ from typing import IO, Any
 from gramnet.data.formats.json_rows import to_json
 from gramnet.data.formats.read import format_of, suffix_of
 from gramnet.data.formats.sheets import write_sheet
-from gramnet.data.formats.values import FORMULA_START, as_text, guarded
+from gramnet.data.formats.values import as_text, guarded, may_run
 from gramnet.data.table import Shares, Table, kinds_in
 from gramnet.errors import InputError
 from gramnet.printable import printable
@@ -86,7 +86,7 @@ def _delimited(table: Table, separator: str, exact: bool) -> str:
         return "\n".join([*_records(table.columns, separator, exact), ""])
     rows = [row.rstrip("\r\n") for row in table.written]
     suspects = () if exact else table.columns[:own]
-    for row in {i for column in suspects for i, starts in enumerate(map(FORMULA_START.match, column)) if starts}:
+    for row in {row for column in suspects for row in may_run(column)}:
         rows[row] = _records([[column[row]] for column in suspects], separator, exact)[0]
     added = _records(table.columns[own:], separator, exact)
     return "".join(chain.from_iterable(zip(rows, repeat(separator), added, repeat("\n"), strict=False)))
@@ -95,8 +95,8 @@ def _delimited(table: Table, separator: str, exact: bool) -> str:
 def _records(columns: Sequence[Sequence[Any]], separator: str, exact: bool) -> list[str]:
     def cells(column: Sequence[Any]) -> Iterable[str]:
         if isinstance(column, Shares):
-            return map("{:.6f}".format, column)
-        if kinds_in(values := list(column)) == {str} and (exact or not any(map(FORMULA_START.match, values))):
+            return [f"{share:.6f}" for share in column]
+        if kinds_in(values := list(column)) == {str} and (exact or not may_run(values)):
             return values
         return map(as_text if exact else guarded, values)
 
