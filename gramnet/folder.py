@@ -13,7 +13,7 @@ import safetensors.numpy
 
 from gramnet import limits
 from gramnet.errors import InputError
-from gramnet.runtime.atomic import head, replacing
+from gramnet.runtime.atomic import begins, head, replacing
 from gramnet.runtime.jit import Array
 from gramnet.text.hashing import HASH
 
@@ -63,18 +63,18 @@ def pack(state: dict[str, Any]) -> dict[str, bytes]:
 
 
 def is_run(folder: Path) -> bool:
-    """Whether gramnet trained in this folder. Any one sign may have been deleted or damaged."""
-    return (
-        head(folder / "checkpoint/run.json").startswith(IDENTITY_START)
-        or head(folder / "metrics.json").startswith(METRICS_START)
-        or ((folder / "test/seen.npy").is_file() and _holds_model(folder / "model"))
-    )
+    """Whether gramnet trained in this folder. A finished run may have lost its checkpoints and its test rows."""
+    scored, seen = begins(folder / "metrics.json", METRICS_START), (folder / "test/seen.npy").is_file()
+    return begins(folder / "checkpoint/run.json", IDENTITY_START) or scored + seen + _holds_model(folder / "model") > 1
 
 
-def own_files(folder: Path) -> list[Path]:
-    """The files of a run or a model whose names an output could take."""
-    inner = [path for name in ("test", "holdout", "checkpoint") for path in (folder / name).glob("*.json")]
-    return [folder / MANIFEST, folder / "model" / MANIFEST, *([folder / "metrics.json", *inner] * is_run(folder))]
+def check_not_a_models(path: Path) -> None:
+    """For an output whose name the user chose."""
+    folder, name = (path := path.resolve()).parent, path.name
+    inner = folder.name in ("test", "holdout", "checkpoint") and is_run(folder.parent)
+    inner = inner and name in ("labels.json", "seen.json", "run.json")
+    if inner or (name == MANIFEST and _holds_model(folder)) or (name == "metrics.json" and is_run(folder)):
+        raise InputError(f"{path} is part of a saved model or a run. Write to another file.")
 
 
 def check_apart_from_runs(folder: Path) -> None:

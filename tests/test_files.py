@@ -85,6 +85,10 @@ def test_a_stray_quote_in_a_tsv_swallows_no_rows():
     assert read(saved("rows.tsv", "".join(f"{label}\t{text}\n" for text, label in rows))) == rows
 
 
+def test_a_bare_quote_shows_that_a_tsv_does_not_quote():
+    assert read(saved("rows.tsv", 'text\tlabel\n"never"\ta\n5" screen\tb\n')) == [('"never"', "a"), ('5" screen', "b")]
+
+
 def test_zhangs_layout_and_joined_columns():
     saved("zhang/classes.txt", "World\nSports\n")
     saved(
@@ -143,6 +147,8 @@ def test_unlabelled_rows_are_counted():
         ("a.jsonl", '{"text": ["a"], "label": "b"}\n', "line 1: 'text' is .*not text"),
         ("a.json", '[{"text": "a", "label": "b"},\n{"text": }]', "line 2 is not a JSON object"),
         ("a.json", '[{"text": "a", "label": "b"},\n', "ends before its array does"),
+        ("a.tar.gz", gzip.compress(bytes(257) + b"ustar"), "is a tar archive"),
+        ("a.json", '{"text": {"0": "a"}, "label": {"0": "b"}}', "orient='records'"),
         ("a.parquet", "text,label\n", "cannot be read as Parquet"),
         ("a.xlsx", "text,label\n", "cannot be read as a workbook"),
     ],
@@ -232,6 +238,12 @@ def test_too_long_a_text_is_named_as_the_cause(before, monkeypatch):
 def test_a_table_in_place_of_the_config_is_named_as_the_cause(table):
     with pytest.raises(InputError, match=r"looks like data.*train\(data="):
         gramnet.train(table)
+
+
+def test_one_column_is_no_table():
+    for column in (pandas.Series(["a"]), polars.Series(["a"])):
+        with pytest.raises(InputError, match="Cannot read the Series as data"):
+            read(column)
 
 
 def test_a_mistyped_path_is_never_tried_on_the_hub():

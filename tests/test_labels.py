@@ -1,6 +1,7 @@
 """A class that only reflects how a file was saved is read rightly, or stops the run. Honest labels just train."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -71,6 +72,10 @@ def test_lists_as_python_numpy_and_json_write_them(lists, form, spell):
         (["{a,b}", "{b}", '{"a b",a}'], [["a", "b"], ["b"], ["a", "a b"]]),
         (["[np.str_('a'), np.int64(3)]", 'c("a", "b")'], [["3", "a"], ["a", "b"]]),
         (["{'a': 1.0, 'b': 0.0}", '{"a": true, "b": true}'], [["a"], ["a", "b"]]),
+        (["<a><b>", "<b>", "[a][b]"], [["a", "b"], ["b"], ["a", "b"]]),
+        (["WrappedArray(a, b)", "WrappedArray(b)", json.dumps('["a"]')], [["a", "b"], ["b"], ["a"]]),
+        (["c(0, 2)", "0:1", "integer(0)", "[None]"], [["0", "2"], ["0", "1"], [], []]),
+        (["a", '{"choices": ["a", "b"]}'], [["a"], ["a", "b"]]),
         (["['a', 'b']", "", "['b']"], [["a", "b"], [], ["b"]]),
     ],
 )
@@ -90,14 +95,15 @@ def test_spacys_cats():
         (["billing", "login", "billing#login"], "line 4.*data.label_separator='#'.*data.similar_labels=keep"),
         (["a", "b", "a + b"], "label_separator='\\+'"),
         (["a", "b", "a/b"], "label_separator='/'"),
-        (["a|urgent", "b|urgent", "c"], "label_separator='\\|'"),
+        (["a|urgent", "b|urgent", "a"], "label_separator='\\|'"),
         (["a, b", "b, c", "a, c"], "label_separator=','"),
-        (["a", "b", "c", "a b", "b c"], "label_separator=' '"),
+        (["a", "b", "c", "a b", "b c", "a c"], "label_separator=' '"),
         (["1 0 1", "0 1 0", "1 1 0"], "label_separator=' '"),
         (["1", "2", "1,2"], "label_separator=','"),
         (["a", "b", "['a', 'b"], "part of a list"),
         (["b'a'", "b'b'"], "part of a list or an object"),
-        (["a", "b", "nan"], "missing value"),
+        (["110", "011", "100"], r"write it as \[1, 1, 0\]"),
+        (["a", "b", "nan", "NULL"], "missing value"),
         (["a", "b", "#N/A"], "missing value"),
         (["a", "b", "\\N"], "missing value"),
     ],
@@ -108,11 +114,20 @@ def test_suspect_names_stop_the_run_unless_they_are_kept(cells, message):
     assert labels(cells, "data.similar_labels=keep") == cells
 
 
+@pytest.mark.parametrize("both", ["a\nb", "a\\nb", "a\tb", "|a|b|", "a;b;", "#a #b", "[a;b]", ["a, b"]])
+def test_the_separator_that_the_error_names_works(both):
+    with pytest.raises(InputError) as stop:
+        labels(["a", "b", both], name="rows.jsonl")
+    setting = "=".join(re.search(r"(data.label_separator)='(.+?)'", str(stop.value)).groups())
+    assert labels(["a", "b", both], setting, name="rows.jsonl") == [["a"], ["b"], ["a", "b"]]
+
+
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
         ([[0.2, 0.8], [0.9, 0.1]], "a score or a count"),
         ([[2, 0, 0], [0, 1, 3]], "a score or a count"),
+        ([[1, 0, -1], [0, -1, 1]], "a score or a count"),
         ([[1, 0, 0], [0, 1]], "line 2.*3 1s and 0s"),
         ([{"name": "a"}], "data.label=label.name"),
         ([[{"name": "a"}]], "a name or a list of names"),
@@ -136,6 +151,11 @@ def test_lists_that_hold_no_labels(cells, message):
         ["good", "bad", "very good", "very bad", "not good", "not bad"],
         ["billing/refund", "billing/other", "login/other", "billing"],
         ["Paris, France", "Lyon, France", "Q&A"],
+        ["[0,10]", "(10,20]", "(20,30]"],
+        ["[1, 5]", "[6, 10]"],
+        ["de", "de-DE", "fr", "fr-FR", "es", "es-ES"],
+        ["low", "medium", "high", "medium-high", "low-medium"],
+        ["Hardware|Other", "Software|Other", "Software|Email"],
         ["(0, 10]", "(10, 20]", "(none)"],
         ["1-2", "1", "2", "10e5", "1000000"],
     ],
@@ -170,6 +190,8 @@ def test_a_test_file_is_held_to_the_models_spellings():
         ("text,label\n", "(90 rows),Total\n", []),
         ("text,label\n-----,-----\n", "", []),
         ("text,label\nstring,category\n", "", []),
+        ("text,label\nPlease describe your problem,Category of the problem\n", "", []),
+        ("text,label\n", "body,category\nlate parcel again,zebra\n", []),
         ("body,queue\n", "", ["data.columns=[text,label]"]),
     ],
 )
@@ -177,7 +199,9 @@ def test_a_row_that_is_no_data(before, after, words):
     path = saved("rows.csv", before + "".join(f"{row['text']},{row['label']}\n" for row in make_rows(90)) + after)
     with pytest.raises(InputError, match="not like data. Delete that row"):
         read_rows(path, *words)
-    assert len(read_rows(path, *words, "data.similar_labels=keep")) == 91
+    assert len(read_rows(path, *words, "data.similar_labels=keep")) == 90 + len((before + after).splitlines()) - (
+        not words
+    )
 
 
 def test_a_repeated_header_is_skipped_and_a_rare_class_is_not():

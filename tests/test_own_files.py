@@ -38,8 +38,17 @@ def test_overwriting_a_run_leaves_other_files_and_none_of_the_old_rows(cli, data
     assert {path for path, content in after.items() if content == b"mine"} == mine
     assert not [path for path in after if path.name in ("texts.bin", "rows.npz")]
     assert len(list(Path("run").glob("events.*"))) == 2 and len(list(Path("run").rglob("*.safetensors"))) == 1
-    saved("run/metrics.json", '{"mine": 1}')
-    assert "metrics.json is not the run's own" in cli(*words, *LINEAR, status=2).err
+    Path("run/metrics.json").write_text(json.dumps(json.loads(Path("run/metrics.json").read_bytes()), indent=2))
+    cli(*words, *LINEAR)
+
+
+@pytest.mark.parametrize("name", ["metrics.json", "config.yaml", "holdout/labels.json", "checkpoint/train.pt"])
+def test_a_file_of_the_users_that_has_one_of_a_runs_names_stays(name, trained, cli, data):
+    shutil.copytree(trained("linear").run, "run", ignore=shutil.ignore_patterns("checkpoint"))
+    saved(f"run/{name}", '{"mine": 1}')
+    before = contents("run")
+    assert name in cli("train", "--data", data, *LINEAR, "--out", "run", "--overwrite", status=2).err
+    assert contents("run") == before
 
 
 def test_a_runs_model_is_not_replaced_by_saving_exporting_or_continuing(trained, cli, data):
@@ -53,7 +62,8 @@ def test_a_runs_model_is_not_replaced_by_saving_exporting_or_continuing(trained,
     assert (
         "init_from" in cli("train", "--data", data, "training.init_from=run", "--out=run", "--overwrite", status=2).err
     )
-    cli("predict", "run", data, "--out", "run/metrics.json", status=2)
+    for name in ("metrics.json", "model/model.json", "test/labels.json"):
+        cli("predict", trained("linear").run, data, "--out", f"run/{name}", status=2)
     assert contents("run") == before
 
 

@@ -98,6 +98,8 @@ def test_an_ambiguous_date_needs_its_format():
     with pytest.raises(gramnet.InputError, match="row 1: the time is '01/02/2026'.*data.time_format"):
         split(rows, "data.time=at")
     assert {text[3:] for text in texts_by_split(rows, "data.time=at", "data.time_format=%d/%m/%Y")["test"]} == {"10"}
+    with pytest.raises(gramnet.InputError, match="'01012026', which may be a date.*data.time_format"):
+        split([row | {"at": row["at"].replace("/", "")} for row in rows], "data.time=at")
     with pytest.raises(gramnet.InputError, match="row 1.*another order"):
         split([rows[0] | {"at": "25/10/2026"}, rows[1] | {"at": "10/25/2026"}], "data.time=at")
 

@@ -8,7 +8,9 @@ import json
 from decimal import Decimal
 from pathlib import Path
 
+import numpy as np
 import openpyxl
+import pandas
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -125,6 +127,14 @@ def test_arrows_own_types(predict):
     assert (found["price"], found["raw"]) == (Decimal("12345678901234567890.10"), "/wA=") and ".123456789" in found[
         "at"
     ]
+
+
+def test_pandas_reads_its_own_columns_back(predict):
+    given = pandas.DataFrame({"text": "late", "id": pandas.array([2**53 + 1, None]), "x": np.float32(0.1)}, list("ab"))
+    given.to_parquet("in.parquet")
+    predict("in.parquet", "--out", "out.parquet")
+    pandas.testing.assert_frame_equal(pandas.read_parquet("out.parquet").iloc[:, :3], given)
+    assert "late,9007199254740993,0.1,a," in predict("in.parquet").out
 
 
 def test_a_sheets_numbers_dates_and_errors(predict):

@@ -12,9 +12,11 @@ from gramnet.data.sources import input_files, open_source
 from gramnet.data.table import Note, Table
 from gramnet.errors import InputError
 from gramnet.evaluation.predictions import data_settings, with_predictions
-from gramnet.folder import own_files
+from gramnet.folder import check_not_a_models
 from gramnet.printable import printable
 from gramnet.runtime.atomic import check_not_input
+
+_OF_LABELS = ("data.label", "data.label_separator", "data.similar_labels", "data.classes")
 
 
 def run(arguments: Namespace) -> None:
@@ -26,6 +28,7 @@ def run(arguments: Namespace) -> None:
         raise InputError("--user goes with --text. For a file, name its column of users with data.user.")
     if out:
         check_name(out)
+        check_not_a_models(out)
     if out and not out.parent.is_dir():
         raise InputError(f"{out.parent}: no such folder. Create it, or choose another --out.")
     classifier = load(arguments.run)
@@ -34,9 +37,12 @@ def run(arguments: Namespace) -> None:
         if sys.stdin.isatty():
             raise InputError("Nothing to predict. Give a FILE, --text TEXT, or - to read standard input.")
         data = data.model_copy(update={"source": "-"})
+    for key in (word.partition("=")[0] for word in arguments.settings):
+        if key in _OF_LABELS or (arguments.text and key not in ("data.user", "data.escaped_newlines")):
+            note(f"{key} has no effect: {'--text reads no file' if arguments.text else 'predict reads no labels'}.")
     if arguments.user and classifier.users is None:
         note("--user has no effect: this model has no weights for each user.")
-    check_not_input(out or 1, [*input_files(data), *own_files(Path(arguments.run).expanduser())])
+    check_not_input(out or 1, input_files(data))
     rows = iter([_typed(arguments.text, data, arguments.user)]) if arguments.text else _read(data, note)
     tables = with_predictions(classifier, rows, data, note)
     first = next(chain(tables, with_predictions(classifier, [_typed([], data)], data, note)))  # at least a header

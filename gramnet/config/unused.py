@@ -9,7 +9,17 @@ from gramnet.config.fields import Section
 from gramnet.config.models import AnyModel, CharCnn, Linear, Network, WordNetwork, leaves
 from gramnet.config.sections import Config, Training
 
-TRAINING_DATA_KEYS = ("weight", "group", "time", "time_format", "validation_share", "test_share", "folds", "max_rows")
+TRAINING_DATA_KEYS = (
+    "weight",
+    "group",
+    "time",
+    "time_format",
+    "validation_share",
+    "test_share",
+    "folds",
+    "max_rows",
+    "cache",
+)
 _EVERY_MODEL = {"seed", "refit", "class_weights", "init_from", "devices", "nodes", "checkpoint_seconds"}
 Unused = tuple[bool, str, Collection[str]]  # whether it holds, the reason, and the keys that then have no effect
 

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,14 @@ Cell = str | tuple[str, ...] | None  # one name or none, any number of them, or 
 BITS = dict.fromkeys(("1", "1.", "1.0", "true"), True) | dict.fromkeys(("0", "0.", "0.0", "false"), False)
 _FLAGS = BITS | dict.fromkeys(("yes", "y", "x"), True) | dict.fromkeys(("no", "n", ""), False)
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-BRACKETED = re.compile(r"\[[^\[\]]+\]|\{[^{}]+\}")  # a list of one bare word, or a name such as [removed]
+BRACKETED = re.compile(r"\[[^\[\]]+\]|\{[^{}]+\}|<[^<>]+>")  # a list of one bare word, or a name such as [removed]
 _QUOTED = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
 _WRAPPED = re.compile(r"(?:np\.)?(?:array|tensor|list|frozenset)\(([\[{].*[\]}])(?:,\s*dtype=[^()]*)?\)", re.DOTALL)
-_LIST = re.compile(r"\[(.*)\]|\{(.*)\}|(?:c|set)\((.*)\)|\((.*,.*|)\)", re.DOTALL)
+_LIST = re.compile(r"\[(.*)\]|\{(.*)\}|(?:\w*Array\w*|List)\((.*)\)|(?:c|set)\((.*)\)|\((.*,.*|)\)", re.DOTALL)
+_TAGS = re.compile(r"(<[^<>]+> ?){2,}|(\[[^\[\]]+\] ?){2,}")
+_NOTHING = re.compile(r"(character|integer|numeric)\(0\)|\[(None|null|nan)\]")
+_RANGE = re.compile(r"(\d{1,4}):(\d{1,4})")  # how R writes consecutive numbers
+_INTERVAL = re.compile(rf"[\[(]\s*({NUMBER}|-[Ii]nf)\s*,\s*({NUMBER}|[Ii]nf)\s*[\])]")
 _SCALAR = re.compile(rf"np\.\w+\(({_QUOTED}|{NUMBER})\)")
 _LITERAL = rf"u?(?:{_QUOTED})|(?:{NUMBER}|(?i:true|false))(?![^\s,])"
 _LITERALS = re.compile(rf"(?:\s*+(?:{_LITERAL})\s*+,?)*+\s*")
@@ -49,11 +54,30 @@ def parse(text: str, separator: str | None, among_lists: bool) -> Cell:
     text = text.strip()
     if text.startswith("{") and ":" in text and isinstance(mapping := _literal(text), dict):
         return _cell(mapping)
+    if text.startswith('"[') and isinstance(inner := _literal(text), str):  # JSON that was encoded twice
+        text = inner
     if (names := _written_list(text)) is not None:
         return names
+    if among_lists and (found := _RANGE.fullmatch(text)):
+        return tuple(map(str, range(int(found[1]), int(found[2]) + 1)))
     if BRACKETED.fullmatch(text) and (among_lists or (separator and separator in text)):
-        return tuple(text[1:-1].split(separator)) if separator else (text[1:-1],)
-    return tuple(text.split(separator)) if separator else text
+        return (text[1:-1],)
+    return (text,) if separator else text
+
+
+def split_names(text: str, separator: str) -> list[str]:
+    """A line break or a tab is typed with a backslash, and some files write it so too."""
+    return text.replace(separator, meant := {"\\n": "\n", "\\t": "\t"}.get(separator, separator)).split(meant)
+
+
+def are_intervals(cells: Sequence[Cell]) -> bool:
+    """Such as `[0,10]` and `(10,20]`, which are classes, though the first looks like a list."""
+    found = [_INTERVAL.fullmatch(cell.strip()) if isinstance(cell, str) else None for cell in cells if cell]
+    ends = sorted((float(each[1]), float(each[2])) for each in found if each)
+    apart = all(a[1] <= b[0] for a, b in pairwise(ends)) and all(low < high for low, high in ends)
+    return any(each and each[0][0] + each[0][-1] in ("(]", "[)") for each in found) or (
+        1 < len(ends) == len(found) and apart
+    )
 
 
 def flag_columns(table: Table, names: Sequence[str]) -> list[list[bool | None]]:
@@ -83,6 +107,8 @@ def _cell(value: Any) -> Cell:
         if any(isinstance(each, list | tuple | dict | bytes | np.ndarray) for each in value):
             raise ValueError("Give a name or a list of names.")
         return tuple(map(cell_text, value.tolist() if isinstance(value, np.ndarray) else value))
+    if isinstance(value, Mapping) and list(value) == ["choices"] and isinstance(value["choices"], list):  # Label Studio
+        return _cell(value["choices"])
     if isinstance(value, Mapping):  # as spaCy's `cats`
         flags = {str(name): _FLAGS.get(cell_text(flag).lower()) for name, flag in value.items()}
         if None in flags.values():
@@ -94,13 +120,17 @@ def _cell(value: Any) -> Cell:
 
 
 def _written_list(text: str) -> tuple[str, ...] | None:
-    """As JSON, Python, NumPy, R or PostgreSQL write one. Parentheses around bare words are part of a name."""
+    """As JSON, Python, NumPy, R, Spark or PostgreSQL write one. Parentheses around bare words are part of a name."""
+    if _NOTHING.fullmatch(text):
+        return ()
+    if _TAGS.fullmatch(text):
+        return tuple(tag[1:-1] for tag in BRACKETED.findall(text))
     if not (found := _LIST.fullmatch(wrapped[1] if (wrapped := _WRAPPED.fullmatch(text)) else text)):
         return None
     inner = _SCALAR.sub(r"\1", found[found.lastindex or 0]).replace("np.True_", "True").replace("np.False_", "False")
     if _LITERALS.fullmatch(inner):
         return tuple(map(_unquoted, re.findall(_LITERAL, inner)))
-    if (found.lastindex or 0) <= 2 and "," in inner and _WORDS.fullmatch(inner):
+    if (found.lastindex == 3 or (found.lastindex in (1, 2) and "," in inner)) and _WORDS.fullmatch(inner):
         return tuple(map(_unquoted, re.findall(_WORD, inner)))
     return None
 

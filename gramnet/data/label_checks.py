@@ -14,10 +14,23 @@ from gramnet.text.texts import Texts
 
 _KEEP = "If it is a class of its own, set data.similar_labels=keep."
 _STRUCTURE = re.compile(r"""^([\[{(]\s*(u?['"]|[\[{(])|\w+\(\[|b'.*'$|\[.* \.\.\.,? .*\]$)|['"][\]}]$""", re.DOTALL)
-_FAILED_CELL = re.compile(r"\\N|<NA>|NaT|\[object Object\]|#(N/A|NAME\?|(REF|VALUE|NUM|NULL|DIV/0)!)")
-_NULLS, _OTHER_NULLS = {"nan", "null", "undefined"}, {"na", "n/a", "none"}  # the others are common as honest labels
-_JOINT = re.compile(r"(?<=\S)(\s*[^\w\s()\[\]{}'\"]+\s*|_+|\s+and\s+|\s+)(?=\S)")
-_LIST_MARKS, _NAME_MARKS = ("|", ";"), ("-", "_", ".", ":")  # the first seldom stand in a name, and the second often
+_FAILED_CELL = re.compile(r"\\N|<NA>|NaT|\[object Object\]|#(N/[AD]|NV|[A-Z][A-Z/0]+[!?])")
+_NULLS, _OTHER_NULLS = {"nan", "null"}, {"na", "n/a", "none"}  # the others are common as honest labels
+_JOINT = re.compile(r"(?<=\S)(\\[nt]|\s*[^\w\s()\[\]{}'\"]+\s*|_+|\s+and\s+|\s+)(?=\S)")
+_LIST_MARKS, _NAME_MARKS = ("|", ";", ",", "#"), ("-", "_", ".", ":", " ", " and ")  # the second often stand in a name
+_COLUMN_NAMES = {
+    "label",
+    "labels",
+    "class",
+    "category",
+    "target",
+    "topic",
+    "intent",
+    "tag",
+    "tags",
+    "sentiment",
+    "queue",
+}
 _TOTAL = re.compile(r"(grand |sub-?)?total|sum|summe|gesamt|totale?s?|count|合计|总计|合計|\(?\d+ (rows?|records?).*")
 
 
@@ -25,10 +38,12 @@ def check_names(reader: LabelReader) -> None:
     """The labels that the reader did not know beforehand."""
     if reader.data.similar_labels == "keep" or len(reader.data.label) > 1:
         return
-    nulls = [name for name in reader.names if name.lower() in _NULLS | _OTHER_NULLS]
+    others = [name.lower() for name in reader.names if name.lower() not in _NULLS]
     for name, seen in reader.sightings.items():
         start = f"{seen.place}: the label {listing([name])}"
-        if _FAILED_CELL.fullmatch(name) or (nulls == [name] and name.lower() in _NULLS and len(reader.names) > 2):
+        if _FAILED_CELL.fullmatch(name) or (
+            name.lower() in _NULLS and len(others) > 1 and not _OTHER_NULLS & set(others)
+        ):
             raise InputError(f"{start} is how a program writes a missing value. Empty those cells. {_KEEP}")
         if _STRUCTURE.search(name) or (reader.lists and BRACKETED.fullmatch(name) and name[1:-1] in reader.numbers):
             raise InputError(
@@ -36,10 +51,17 @@ def check_names(reader: LabelReader) -> None:
                 f'Write a name, or a list such as ["a", "b"]. {_KEEP}'
             )
     if found := _joined(reader.names, list(reader.sightings)):
-        name, joint = found
+        name, joint = found[0], found[1].replace("\n", "\\n").replace("\t", "\\t")
         raise InputError(
-            f"{reader.sightings[name].place}: the label {listing([name])} looks like several, joined by {joint!r}. "
-            f"If so, set data.label_separator={joint!r}. {_KEEP}"
+            f"{reader.sightings[name].place}: the label {listing([name])} looks like several, joined by '{joint}'. "
+            f"If so, set data.label_separator='{joint}'. {_KEEP}"
+        )
+    new = list(reader.sightings)
+    bits = len(new) > 2 and all(re.fullmatch(rf"[01]{{{max(len(new[0]), 3)}}}", name) for name in new)
+    if bits and min(new).startswith("0"):
+        raise InputError(
+            f"{reader.sightings[new[0]].place}: the label {listing(new[:1])} looks like a 1 or a 0 for each of several "
+            f"labels. If so, write it as {list(map(int, new[0]))}. {_KEEP}"
         )
 
 
@@ -54,15 +76,18 @@ def check_strays(reader: LabelReader, texts: Texts, rows: Array, keys: Array, ta
     usual = [texts[row] for row in rows[:: -(-len(rows) // 50)].tolist()]
     words, lettered = np.median([len(text.split()) for text in usual]), np.mean(list(map(_has_letters, usual)))
     numbered = {name: bool(re.fullmatch(NUMBER, name)) for name in reader.names}
+    wordy = {name for name in reader.names if " " in name}
     numbers, few = sum(numbered.values()), sizes <= sizes.max() // 5
     if few.sum() > max(len(sizes) // 4, 2):  # a long tail of rare classes, in which one row proves nothing
         few[:] = False
     for name, seen in reader.sightings.items():
         number, text = reader.numbers[name], texts[seen.row].casefold()
         unlike = len(numbered) > 2 and (numbers if numbered[name] else len(numbered) - numbers) == 1
+        unlike |= name in wordy and len(wordy) == 1 and len(name.split()) > 2
         total = len(text.split()) <= 4 and any(_TOTAL.fullmatch(each.rstrip(": ")) for each in (text, name.casefold()))
         odd = lettered > 0.9 and not _has_letters(text) and text.isascii()
-        odd |= (seen.first or seen.last) and unlike or seen.first and len(text.split()) <= 2 < words
+        odd |= (seen.first or seen.last) and unlike
+        odd |= len(text.split()) == 1 and words > 2 and (seen.first or name.casefold() in _COLUMN_NAMES)
         if (total or odd and few[number]) and sizes[number] <= 20:
             own = keys[targets[:, number] if targets.ndim == 2 else targets == number]
             if len(set(own.tolist())) == 1:
@@ -78,15 +103,17 @@ def _has_letters(text: str) -> bool:
 
 def _joined(names: Sequence[str], new: Sequence[str]) -> tuple[str, str] | None:
     """A new name that is made of others, and what joins them. `Sci/Tech`, `C#` and `1.5` are not."""
-    bare = {name: name[1:-1] if BRACKETED.fullmatch(name) else name for name in names}
-    alone = {name.casefold() for name in bare.values()}
+    bare = {name: name[1:-1] if BRACKETED.fullmatch(name) else name.lstrip("|;,#").rstrip("|;,") for name in names}
     joints = Counter(
         joint.strip(" ") if joint.strip(" ") not in ("", "and") else joint
         for name in new
         for joint in dict.fromkeys(_JOINT.findall(bare[name]))
     )
     for joint, _ in joints.most_common(20):
-        split = {name: [part.strip().casefold() for part in bare[name].split(joint)] for name in names}
+        weak = joint in _NAME_MARKS
+        spell = str if weak else str.casefold  # "de-DE" is not "de" twice
+        alone = set(map(spell, bare.values()))
+        split = {name: [spell(part.strip()) for part in bare[name].split(joint)] for name in names}
         split = {
             name: parts
             for name, parts in split.items()
@@ -95,19 +122,17 @@ def _joined(names: Sequence[str], new: Sequence[str]) -> tuple[str, str] | None:
         made = [name for name, parts in split.items() if alone.issuperset(parts)]
         later = Counter(part for parts in split.values() for part in set(parts[1:]))
         leading = alone | {parts[0] for parts in split.values()}
-        if joint in _NAME_MARKS or joint.strip() in ("", "and"):  # "science fiction" may stand beside both its words
+        if weak:  # "science fiction" may stand beside both its words
             if (
                 joint == " " and len(later) < len(split) and leading >= later.keys() >= leading - alone
             ):  # a few words in many orders
                 made = list(split)
-            made = made if len(made) >= max(len(names) / 8, 2) else []
-        elif joint in _LIST_MARKS or joint in (",", "#"):  # here a label need not also stand alone
+            made = made if len(made) >= max(len(names) / 8, 3) else []
+        elif joint in _LIST_MARKS:  # here a label need not also stand alone
             made += [
                 name
                 for name, (first, *rest) in split.items()
-                if any(
-                    part in leading or (later[part] > 1 and (first in alone or joint in _LIST_MARKS)) for part in rest
-                )
+                if any(part in leading or (later[part] > 1 and first in alone) for part in rest)
             ]
         if name := next((name for name in made if name in new), None):
             return name, joint

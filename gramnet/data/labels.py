@@ -13,7 +13,18 @@ import numpy as np
 from gramnet import limits
 from gramnet.config import Data
 from gramnet.data.columns import UNNAMED_FORMATS
-from gramnet.data.label_cells import BITS, NUMBER, Cell, Named, flag_columns, hashable, parse, tidy_name
+from gramnet.data.label_cells import (
+    BITS,
+    NUMBER,
+    Cell,
+    Named,
+    are_intervals,
+    flag_columns,
+    hashable,
+    parse,
+    split_names,
+    tidy_name,
+)
 from gramnet.data.table import Table, fold_name, kinds_in
 from gramnet.errors import InputError, listing
 from gramnet.runtime.jit import Array
@@ -44,6 +55,7 @@ class LabelReader:
         self.known, self.sightings = set(self.names), dict[str, Sighting]()
         self.multilabel = False
         self.lists = False  # whether some cell is written as a list
+        self.intervals = False  # whether they are ranges of numbers instead
         self.width: int | None = None  # of lists that hold a 1 or a 0 for each label; 0 where they hold names
         self.zeros = False  # whether some flag column spells out a no
         self.rows, self.origin = 0, ""
@@ -92,8 +104,15 @@ class LabelReader:
             except ValueError as error:
                 raise InputError(f"{place(cell)}: the label is {listing([cell])}. {error}") from None
 
+        if not self.lists and not self.data.label_separator and (self.intervals or are_intervals(cells)):
+            self.intervals = True
+            return {cell: cell for cell in cells}
         self.lists = self.lists or any(isinstance(meaning(cell, None, False), tuple) for cell in cells)
         meanings = {cell: meaning(cell, self.data.label_separator, self.lists) for cell in cells}
+        for cell, found in meanings.items() if (separator := self.data.label_separator) else ():
+            if type(found) is tuple:
+                parts = ([entry] if entry in self.known else split_names(entry, separator or "") for entry in found)
+                meanings[cell] = tuple(chain(*parts))
         listed = {cell: found for cell, found in meanings.items() if type(found) is tuple and any(found)}
         if self.width is None and listed:
             self.width = self._width(listed, place)
@@ -118,7 +137,8 @@ class LabelReader:
             return width
         if width > 1 and not others and all(map(_NUMBER.fullmatch, entries)):
             shares = [cell for cell, found in lists.items() if any(0 < float(entry) < 1 for entry in found)]
-            if odd := shares or repeats:
+            shuffled = list(lists) if len(entries) == width and len(set(map(tuple, lists.values()))) > 1 else []
+            if odd := shares or repeats or shuffled:
                 raise InputError(
                     f"{place(odd[0])}: the label is {listing([odd[0]])}, which looks like a score or a count for each "
                     "label. Write a 1 or a 0 for each, or list the names of those that apply."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gramnet.data.columns import hash_ids, weights_of
+from gramnet.data.columns import UNNAMED_FORMATS, hash_ids, weights_of
 from gramnet.data.label_checks import check_strays
 from gramnet.data.labelled import read_labelled
 from gramnet.data.labels import EMPTY, LabelReader, indicators
@@ -70,6 +70,8 @@ def read_corpus(source: Source, note: Note, known: Sequence[str] = ()) -> Corpus
     parts: dict[str, Growing] = {}
     for part in read_labelled(source, reader, note):
         table, texts, tested = part.table, part.texts, part.split == "test"
+        for key in filter(data.is_set, ("text", "label") if table.format in UNNAMED_FORMATS and not parts else ()):
+            note(f"data.{key} has no effect on {table.origin}, which has no columns.")
         spool.add(texts.utf8.flat(), texts.utf8.lengths)
         found = {"numbers": part.numbers, "counts": part.counts, "keys": copy_keys(texts)}
         found["split"] = np.full(len(table), SPLITS.index(part.split), np.int8)

@@ -211,7 +211,7 @@ def _read_object(source: Any, origin: str) -> Iterator[Table]:
             part = source.iloc[start : start + TABLE_ROWS].astype(object)
             columns = [column.where(column.notna(), None).tolist() for _, column in part.items()]
             yield Table(origin, list(map(str, source.columns)), list(columns), range(start, start + len(part)), "row")
-    elif hasattr(source, "__arrow_c_stream__"):  # Polars, Arrow
+    elif hasattr(source, "__arrow_c_stream__") and hasattr(source, "schema"):  # Polars, Arrow
         import pyarrow
 
         from gramnet.data.formats.parquet import arrow_tables

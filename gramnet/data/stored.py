@@ -9,7 +9,7 @@ import numpy as np
 
 from gramnet.data.rows import Rows
 from gramnet.errors import undamaged
-from gramnet.runtime.atomic import replacing, write_text
+from gramnet.runtime.atomic import check_ours, head, replacing, write_text
 from gramnet.runtime.jit import Array
 from gramnet.runtime.ragged import Ragged, offsets_of
 from gramnet.text.cells import Cells
@@ -38,6 +38,11 @@ class StoredRows:
 
     def exists(self) -> bool:
         return (self.folder / "labels.json").exists()
+
+    def check_ours(self) -> None:
+        check_ours(self.folder / "labels.json", b'{"labels": [')
+        if len(start := head(self.folder / "rows.npz", 100)) == 100 and b"lengths.npy" not in start:
+            check_ours(self.folder / "rows.npz", b"lengths.npy")
 
     def write(self, kept: KeptRows) -> None:
         """In place of any earlier rows, even where there are no new ones."""

@@ -28,6 +28,8 @@ class ArrowColumn(Sequence[Any]):
         array, kind = self.array, str(self.array.type)
         if kind in ("string", "large_string", "string_view") and len(array) and not array.null_count:
             return Cells.of_arrow(array)
+        if kind == "float":  # the shortest decimal that gives this float32, which widening would bury in noise
+            return array.cast("string").cast("double").to_pylist()
         try:
             return (array.cast("string") if kind == "time64[ns]" else array).to_pylist()
         except OverflowError:  # a date outside Python's years
@@ -55,6 +57,7 @@ class Table:
     added: int = 0  # how many of the last columns are gramnet's, and not the origin's
     separator: str = ""  # the origin's, if it had one
     bom: bool = False
+    metadata: dict[bytes, bytes] | None = None  # of Parquet: how pandas reads its columns back
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -89,6 +92,7 @@ class Table:
         if nested := kinds & {list, dict, bytes}:
             row = next(i for i, value in enumerate(values) if type(value) in nested)
             field = f" For one of its fields, write {setting}={name}.FIELD." if isinstance(values[row], dict) else ""
+            field = " From pandas, write JSON with orient='records'." if field and "0" in values[row] else field
             raise InputError(
                 f"{self.place(row)}: '{name}' is {listing([values[row]])}, not text. "
                 f"Check {setting}, or fix the row.{field}"

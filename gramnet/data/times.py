@@ -15,8 +15,9 @@ from gramnet.runtime.jit import Array
 from gramnet.runtime.ragged import Growing
 
 _DATE = re.compile(r"(\d{1,4})([./-]) ?(\d{1,2})\2 ?(\d{1,4})\.?(?:[, T]+(.*))?")
+_UNMARKED = re.compile(r"\d\d?\.(19|20)\d\d|[0-3]?\d[0-3]\d(19|20)\d\d")  # such as 03.2021 and 25102026
 _ORDERS = ((2, 1, 0), (2, 0, 1), (0, 1, 2))  # where the year, the month and the day stand
-_FORMAT = "Say how it is written with data.time_format, such as '%d/%m/%Y %H:%M' or '%m/%d/%Y %H:%M'."
+_FORMAT = "Say how it is written with data.time_format, such as '%d/%m/%Y %H:%M' or '%m/%d/%y'."
 
 
 class Times:
@@ -32,6 +33,8 @@ class Times:
         def about(row: int) -> str:
             return f"{table.place(row)}: the time is {listing([cells[row]])}"
 
+        if not self.format and len(cells) > 1 and all(_UNMARKED.fullmatch(cell.strip()) for cell in cells):
+            raise InputError(f"{about(0)}, which may be a date that does not sort as a number. {_FORMAT}")
         if (unread := np.isnan(readings).all(1)).any():
             remedy = f"It does not fit data.time_format, '{self.format}'." if self.format else _FORMAT
             raise InputError(f"{about(int(unread.argmax()))}. {remedy}")
@@ -54,7 +57,7 @@ class Times:
     def finish(self) -> Array:
         first, *others = (kept.finish() for kept in self.orders.values())
         if any((first != other).any() for other in others):
-            raise InputError(f"{self.doubt}, and no row shows whether the day or the month comes first. {_FORMAT}")
+            raise InputError(f"{self.doubt}, and no row shows which part is the day and which the month. {_FORMAT}")
         return first
 
     def _read(self, cell: str) -> list[float]:

@@ -41,6 +41,7 @@ def with_predictions(classifier: Classifier, tables: Iterable[Table], data: Data
             note(f"{table.origin} already has a column '{name}'. It is kept as '{renamed[name]}'.")
         if renamed and table.written and table.format == "jsonl":
             table = replace(table, written=with_keys_renamed(table.written, renamed))
+        table = replace(table, metadata=None) if renamed else table
         header = [*(renamed.get(name, name) for name in table.header), *ADDED]
         columns = [*table.columns, classifier.name(chosen, confidence), Shares(confidence.round(6).tolist())]
         yield replace(table, header=header, columns=columns, added=len(ADDED))

@@ -85,7 +85,7 @@ def _of_one_split(configs: dict[str, Config]) -> dict[str, Config]:
         holdout = config.decision.holdout_share if config.decision.target_precision else None
         return (
             {f"data.{key}": value for key, value in config.data if key not in READINGS}
-            | {f"training.{key}": getattr(config.training, key) for key in ("class_weights", "init_from")}
+            | {f"training.{key}": getattr(config.training, key) for key in ("seed", "class_weights", "init_from")}
             | {"decision.target_precision or holdout_share": holdout}
         )
 

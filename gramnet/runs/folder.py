@@ -12,10 +12,10 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field
 
 from gramnet.config import Config, dump_config
-from gramnet.data.stored import SUPERSEDED
+from gramnet.data.stored import SUPERSEDED, StoredRows
 from gramnet.errors import InputError, undamaged
-from gramnet.folder import FORMAT_VERSION, MANIFEST, METRICS_START, check_replaceable, is_run
-from gramnet.runtime.atomic import DRAFT, head, write_text
+from gramnet.folder import FORMAT_VERSION, IDENTITY_START, MANIFEST, METRICS_START, check_replaceable, is_run
+from gramnet.runtime.atomic import DRAFT, begins, check_ours, head, write_text
 
 # What a run writes as it goes. Nothing else in its folder is ever removed.
 _CHECKPOINT = re.compile(r"run\.json|superseded|(\d+-\w+\.)*((train|refit|other|gentler)\.(pt|npz)|finished)")
@@ -71,12 +71,16 @@ class RunFolder:
                 f"{self.path} holds a run. Pass --resume to go on with it, --overwrite to replace it, or another --out."
             )
         check_replaceable(self.path / "model")
-        for path, start in ((self.config, b"data:\n  text:\n  - "), (self.path / "metrics.json", METRICS_START)):
-            content = head(path)  # a run's own may be truncated, and its config edited for a resume
-            if not (start.startswith(content[: len(start)]) or (path == self.config and b"holdout_share:" in content)):
-                raise InputError(
-                    f"{path} is not the run's own, and would be replaced. Move it, or choose another --out."
-                )
+        if b"holdout_share:" not in head(self.config):  # it may have been edited for a resume
+            check_ours(self.config, b"data: text: -")
+        check_ours(self.path / "metrics.json", METRICS_START)
+        for split in ("test", "holdout"):
+            StoredRows(self.path, split).check_ours()
+        named = [path for path in self.checkpoints.glob("*") if _CHECKPOINT.fullmatch(path.name)]
+        if named and not begins(self.identity, IDENTITY_START, or_is_cut=True):
+            raise InputError(
+                f"{named[0]} is not this run's own, and would be removed. Move it, or choose another --out."
+            )
 
     def claim(self, resume: bool, overwrite: bool) -> None:
         """The system lets go of the lock when the process ends, however it ends."""
@@ -162,7 +166,8 @@ class RunFolder:
             self._clear()
 
     def clear_checkpoints(self, keep: Path | None = None) -> None:
-        for entry in list(self.checkpoints.glob("*")):
+        # The identity goes last, since it is what shows the others to be gramnet's.
+        for entry in sorted(self.checkpoints.glob("*"), key=self.identity.__eq__):
             if _CHECKPOINT.fullmatch(entry.name) and entry != keep:
                 for path in list(entry.iterdir()) if entry.is_dir() else [entry]:
                     if path == entry or _MEMBER_FILE.fullmatch(path.name):

@@ -44,9 +44,15 @@ def head(path: Path, size: int = 1 << 16) -> bytes:
         return file.read(size)
 
 
+def begins(path: Path, start: bytes, or_is_cut: bool = False) -> bool:
+    """Spacing aside, since an editor may have laid the file out again. `or_is_cut` allows for its being truncated."""
+    found, wanted = (b"".join(each.split()) for each in (head(path), start))
+    return found.startswith(wanted) or (or_is_cut and path.is_file() and wanted.startswith(found))
+
+
 def check_ours(path: Path, start: bytes) -> None:
     """For a file whose name gramnet chose: only an earlier one of gramnet's, which begins so, may be replaced."""
-    if os.path.lexists(path) and head(path, len(start)) != start:
+    if os.path.lexists(path) and not begins(path, start, or_is_cut=True):
         raise InputError(
             f"{path} was not written by gramnet, and would be replaced. Move it, or choose another folder."
         )

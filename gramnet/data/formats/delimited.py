@@ -1,6 +1,7 @@
 """CSV and TSV: finding the separator and the quoting, and reading every cell as typed."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -17,6 +18,7 @@ _RAGGED = (
     "Put quotes around a text that holds the separator or a line break, "
     "or say how the file is written with data.separator and data.quote."
 )
+_BARE_QUOTE = re.compile(r'(?:^|\t) *+[^"\t]++"')
 _BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
@@ -65,12 +67,15 @@ def _agreeing(sample: list[Record]) -> int:
 
 def _is_quoted(file: TextFile, width: int, header_line: int) -> bool:
     """Whether a TSV quotes its cells as a spreadsheet does. Most do not, and a stray quote must not swallow rows."""
-    quotes, full_lines = False, True
+    quotes, full_lines, bare_quote = False, True, False
     for line in islice(file.lines(), max(header_line - 1, 0), None):
         quotes = quotes or '"' in line
+        bare_quote = bare_quote or ('"' in line and bool(_BARE_QUOTE.search(line)))
         full_lines = full_lines and (line.count("\t") == width - 1 or line.isspace())
         if quotes and not full_lines:
             return True
+    if bare_quote:  # a spreadsheet would have quoted that cell
+        return False
     with suppress(QuoteError):
         blocks = split_records(file.line_blocks(), "\t", '"', str(file))
         return quotes and not any("\n" in cell or "\r" in cell for each in blocks for row in each.rows for cell in row)

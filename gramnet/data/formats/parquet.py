@@ -40,10 +40,11 @@ def arrow_tables(batches: Iterable[Any], origin: str, kind: str = "") -> Iterato
             raise InputError(f"{origin}, from row {done + 1:,}, is damaged ({error}). Write it again.") from None
         metadata = json.loads((whole.schema.metadata or {}).get(b"huggingface", "{}"))
         features, header = metadata.get("info", {}).get("features", {}), whole.schema.names
+        pandas = {key: value for key, value in (whole.schema.metadata or {}).items() if key == b"pandas"}
         step = max(min(TABLE_ROWS, len(whole) * TABLE_BYTES // max(whole.nbytes, 1)), 1)
         for batch in (whole.slice(start, step) for start in range(0, max(len(whole), 1), step)):
             columns = [_named(ArrowColumn(array), features.get(header[i])) for i, array in enumerate(batch.columns)]
-            yield Table(origin, header, columns, range(done + 1, done + len(batch) + 1), "row", kind)
+            yield Table(origin, header, columns, range(done + 1, done + len(batch) + 1), "row", kind, metadata=pandas)
             done += len(batch)
 
 
@@ -86,7 +87,7 @@ class ParquetWriter:
             if self.writer is None:
                 self.survey(table)
             arrays = [self._array(name, column) for name, column in zip(table.header, table.columns, strict=True)]
-            whole = pyarrow.table(arrays, table.header)
+            whole = pyarrow.table(arrays, table.header, metadata=table.metadata or None)
             self.writer = self.writer or pyarrow.parquet.ParquetWriter(self.file, whole.schema)
             self.writer.write_table(whole.cast(self.writer.schema))
         except (pyarrow.ArrowException, OverflowError) as error:

@@ -8,6 +8,7 @@ from gramnet.data.formats.delimited import read_delimited
 from gramnet.data.formats.json_rows import read_json
 from gramnet.data.formats.sheets import read_sheet
 from gramnet.data.table import Note, Table, fold_name
+from gramnet.errors import InputError
 from gramnet.runtime.compression import plain_name
 from gramnet.runtime.files import TextFile
 
@@ -15,6 +16,12 @@ SUFFIXES = {"csv": "csv", "tsv": "tsv", "tab": "tsv", "jsonl": "jsonl", "ndjson"
 SUFFIXES |= {"parquet": "parquet", "pq": "parquet", "xlsx": "xlsx", "xls": "xlsx", "xlsm": "xlsx", "ods": "xlsx"}
 _FASTTEXT_LABEL = re.compile(r"(?:^|\s)__label__(\S*)")
 _BINARY = {b"PAR1\x15": "parquet", b"\xd0\xcf\x11\xe0\xa1": "xlsx"}
+_UNREAD = {
+    "a tar archive": rb".{257}ustar",
+    "an Arrow or Feather file": rb"ARROW1\0",
+    "a database": rb"SQLite format 3\0",
+}
+_UNREAD |= {"a pickle": rb"\x80[\x02-\x05]"}
 # The formats that each of these settings bears on.
 _APPLIES = {"separator": ("csv", "tsv"), "quote": ("csv", "tsv"), "columns": ("csv", "tsv", "xlsx"), "sheet": ("xlsx",)}
 _APPLIES |= {"encoding": ("csv", "tsv", "json", "jsonl", "fasttext", "lines")}
@@ -48,11 +55,13 @@ def _guess_format(file: TextFile, data: Data, labelled: bool) -> str:
     """For pipes, `.txt` and other names that do not tell."""
     if kind := _BINARY.get(file.start(5)):
         return kind
+    if name := next((name for name, magic in _UNREAD.items() if re.match(magic, file.start(262), re.DOTALL)), None):
+        raise InputError(f"{file} is {name}, which gramnet does not read. Unpack it, or write it as CSV or Parquet.")
     start = next(file.blocks(), "").lstrip()
     first = re.split(r"[\r\n]", start, maxsplit=1)[0]
     if re.match(r'(\[\s*)?\{\s*"', start):
         return "jsonl"
-    if _FASTTEXT_LABEL.search(first):
+    if _FASTTEXT_LABEL.search(first) if labelled else _FASTTEXT_LABEL.match(first):
         return "fasttext"
     cells = {fold_name(cell).strip('"') for cell in re.split(r"[,;\t|]", first)}
     is_table = labelled or data.columns or data.separator or set(map(fold_name, data.text)) <= cells

@@ -97,17 +97,24 @@ def _put_row(sheet: Any, row: int, values: Any, formats: dict[Any, Any]) -> str 
     if row >= MOST_ROWS or len(values) > MOST_COLUMNS:
         return f"a sheet holds only {MOST_ROWS:,} rows of {MOST_COLUMNS:,} cells"
     for column, value in enumerate(values):
-        if isinstance(value, Shown) and type(value.value) in formats:
-            sheet.write_datetime(row, column, value.value, formats[type(value.value)])
-        elif isinstance(own := value.value if isinstance(value, Shown) else value, bool):
+        own = value.value if isinstance(value, Shown) else value
+        if shape := next((formats[kind] for kind in formats if isinstance(own, kind) and _fits_a_time_cell(own)), None):
+            sheet.write_datetime(row, column, own, shape)
+        elif isinstance(own, bool):
             sheet.write_boolean(row, column, own)
-        elif _fits_a_number_cell(own):
+        elif isinstance(value, Shown) and isinstance(own, int | float) or _fits_a_number_cell(own):
             sheet.write_number(row, column, float(own))
         elif len(text := as_text(value)) > MOST_CHARACTERS:
             return f"a cell has {len(text):,} characters, and a sheet's hold {MOST_CHARACTERS:,}"
         elif text:
             sheet.write_string(row, column, str(text))
     return None
+
+
+def _fits_a_time_cell(value: Any) -> bool:
+    """A spreadsheet's times have no zone, begin in 1900, and count in milliseconds."""
+    finer = getattr(value, "microsecond", getattr(value, "microseconds", 0)) % 1000 or getattr(value, "nanosecond", 0)
+    return not (finer or getattr(value, "tzinfo", None) or getattr(value, "year", 1901) <= 1900)
 
 
 def _fits_a_number_cell(value: Any) -> bool:
