@@ -11,7 +11,7 @@ from pathlib import Path
 import gramnet
 from benchmarks.common import accuracy, arguments, in_own_process, print_header, print_row, read
 from benchmarks.peers import FASTTEXT_GRID, FASTTEXT_SETTINGS, by_character, fit_fasttext, fit_scikit
-from gramnet.config.models import Blend, Linear, WordCnn
+from gramnet.config.models import BlendSettings, LinearSettings, WordCnnSettings
 
 SETS = "ag_news_half,imdb,dbpedia_sample,yelp_full_sample,amazon_full_sample,banking77,sst2,mr,trec,thucnews_titles"
 Split = tuple[list[str], list[str]]
@@ -54,7 +54,7 @@ def main() -> None:
     parser.add_argument("--runs", type=Path, default=Path("runs/accuracy"), help="finished runs there are reused")
     parser.add_argument("--only", choices=("peers", "gramnet"))
     options, table = parser.parse_args(), []
-    assert Blend().members[:2] == (WordCnn(), Linear())
+    assert BlendSettings().members[:2] == (WordCnnSettings(), LinearSettings())
     names = [] if options.only == "gramnet" else ["fastText", "scikit-learn words", "scikit-learn chars"]
     print_header(
         "data",

@@ -9,15 +9,17 @@ import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch.nn import functional as F
 
 from benchmarks.common import arguments, best_seconds, plan_of, print_header, print_row
-from benchmarks.textbook import TEXTBOOK
 from gramnet.classifier import Classifier
+from gramnet.models.initial import initial_network
 from gramnet.models.network import NetworkModel
+from gramnet.models.registry import build
 from gramnet.runtime.ragged import Ragged
 from gramnet.text.batches import training_batches
 from gramnet.text.cache import encode_all
@@ -27,7 +29,6 @@ from gramnet.training.job import Job
 from gramnet.training.neural.fit import run_lesson
 from gramnet.training.neural.learner import Halted, Lesson
 from gramnet.training.neural.process import contained
-from gramnet.training.neural.start import start_network
 from gramnet.training.neural.step import uses_bf16
 from gramnet.training.progress import Progress
 
@@ -56,6 +57,11 @@ class Clock(Progress):
         elif done - self.first[1] >= self.texts:
             self.rate = (done - self.first[1]) / (time.perf_counter() - self.first[0])
             raise Halted
+
+
+def textbook(settings: Any, ids: int, classes: int) -> torch.nn.Module:
+    """The network's plain `forward`, without the two kinds of dropout that gramnet adds to the papers'."""
+    return build(settings.model_copy(update={"token_dropout": 0, "vector_dropout": 0}), ids, classes)
 
 
 def baseline(
@@ -97,12 +103,12 @@ def main() -> None:
         plan = plan_of(name, options.data / data, f"training.device={device.type}")
         train, size, classes = plan.splits.train, plan.config.training.batch_size or 0, len(plan.splits.labels)
         job = Job(plan.config.training)
-        settings, encoder, network = start_network(plan.config.model, train.texts, plan.splits.labels, job)
+        settings, encoder, network = initial_network(plan.config.model, train.texts, plan.splits.labels, 0, print)
         ids = encode_all(encoder, settings, train.texts)
         counts = counts if device.type == "cpu" else ((60, 60, 400) if name == "char_cnn" else (300, 300, 3000))
         shuffled = np.array_split(np.random.default_rng(0).permutation(len(train)), len(train) // size)
         rates = [
-            baseline(TEXTBOOK[name](settings, encoder.size, classes), ids, train.targets, batches, tuned, device)
+            baseline(textbook(settings, encoder.size, classes), ids, train.targets, batches, tuned, device)
             for tuned, batches in (
                 (False, shuffled[: counts[0]]),
                 (True, training_batches(ids.lengths, size, 0, 0)[WARM_UP:][: counts[1]]),
@@ -110,7 +116,7 @@ def main() -> None:
         ]
         clock, none = Clock(WARM_UP * size if device.type == "cpu" else 2 * len(train), counts[2] * size), slice(0)
         lesson = Lesson(
-            "train", lambda _, s=ids: s, train, ids.take(none), train.take(none), encoder.limit, classes, 30
+            "train", lambda _, s=ids: s, train, ids.take(none), train.take(none), settings, encoder.limit, classes, 30
         )
         with tempfile.TemporaryDirectory() as logs, closing(Board(Path(logs))) as board, contained(device):
             training = job.training.model_copy(update={"epochs": lesson.epochs})
@@ -128,10 +134,10 @@ def main() -> None:
 def print_prediction(classifier: Classifier, texts: list[str], device: torch.device) -> None:
     model, count = classifier.model, 128 if device.type == "cpu" else 4096
     assert isinstance(model, NetworkModel)
-    textbook = TEXTBOOK["char_cnn"](model.settings, model.encoder.size, model.classes).to(device).eval()
+    network = textbook(model.settings, model.encoder.size, model.classes).to(device).eval()
     ids = encode_all(model.encoder, model.settings, Texts.of(texts[:count])).padded(model.encoder.limit)
     with torch.no_grad():
-        plain = count / best_seconds(lambda: [textbook(x.to(device)).cpu() for x in torch.from_numpy(ids).split(64)], 2)
+        plain = count / best_seconds(lambda: [network(x.to(device)).cpu() for x in torch.from_numpy(ids).split(64)], 2)
     ours = len(texts[: 8 * count]) / best_seconds(lambda: classifier.predict_proba(texts[: 8 * count]), 1)
     print_header("prediction, texts/s", "textbook", "gramnet", "x textbook")
     print_row(["`char_cnn`", plain, ours, f"{ours / plain:.2f}"])

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from gramnet.config import Config
     from gramnet.errors import InputError, TrainingError
     from gramnet.evaluation.evaluate import evaluate
+    from gramnet.models.registry import network
     from gramnet.runs.run import train
     from gramnet.sklearn.estimator import TextClassifier
     from gramnet.sklearn.vectorizer import NgramVectorizer
@@ -22,6 +23,7 @@ __all__ = [
     "TrainingError",
     "evaluate",
     "load",
+    "network",
     "train",
 ]
 
@@ -34,6 +36,7 @@ _HOMES = {
     "TrainingError": "errors",
     "evaluate": "evaluation.evaluate",
     "load": "classifier",
+    "network": "models.registry",
     "train": "runs.run",
 }
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from gramnet import limits
 from gramnet.config import Config, Decision
+from gramnet.config.models import UnregisteredSettings
 from gramnet.config.sections import Layout
 from gramnet.data.columns import user_blocks
 from gramnet.errors import InputError
@@ -154,7 +155,12 @@ class Classifier:
             raise ValueError("its labels are not two or more different names")
         if users is not None and (users.dtype, users.ndim) != (np.uint64, 1):
             raise ValueError("its users are not a list of hashes")
-        model = restore_model(Config.model_validate({"model": state["settings"]}).model, state["model"], count, device)
+        model = restore_model(
+            Config.model_validate({"model": state["settings"]}, context={"unregistered": UnregisteredSettings}).model,
+            state["model"],
+            count,
+            device,
+        )
         return cls(model, offsets=offsets, thresholds=thresholds, users=users, **dict(saved))
 
 

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ import safetensors.numpy
 from gramnet import limits
 from gramnet.errors import InputError
 from gramnet.runtime.atomic import begins, head, replacing
+from gramnet.models import Graph
 from gramnet.runtime.jit import Array
 from gramnet.text.hashing import HASH
 
@@ -24,13 +24,6 @@ _PART = re.compile(r"[a-z0-9_]+-[0-9a-f]{16}\.(safetensors|onnx)")  # named by c
 _MANIFEST_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"format_version":\s*\d+,.*"hash":\s*"fnv1a64', re.DOTALL)
 IDENTITY_START, METRICS_START = b'{"settings": {"data.', b'{"rows": {"train": '
 _REMEDY = "Copy the folder again from where it was saved."
-
-
-class Graph:
-    """Stands in a state for an ONNX file. `build` gets the name and bytes of the weights file, to point into."""
-
-    def __init__(self, name: str, build: Callable[[str, bytes], bytes]) -> None:
-        self.name, self.build = name, build
 
 
 def pack(state: dict[str, Any]) -> dict[str, bytes]:

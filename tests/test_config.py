@@ -5,7 +5,8 @@ import pytest
 
 from gramnet import InputError
 from gramnet.config import Config, dump_config, load_config
-from gramnet.config.models import MODELS, Ngrams
+from gramnet.config.kinds import MODELS
+from gramnet.config.models import Ngrams
 from gramnet.evaluation.published import ERRORS, paper_row
 from gramnet.experiments.benchmark import named_configs
 from tests.conftest import python

@@ -7,10 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 
 import gramnet
-from gramnet.config.models import MODELS
+from gramnet.config import load_config
+from gramnet.config.kinds import MODELS
 from gramnet.evaluation.explain import explain
+from gramnet.models.initial import initial_network
+from gramnet.text.encoders import encode
+from gramnet.text.texts import Texts
 from tests.conftest import SMALL, TOPICS, config_for, make_rows, python, write_rows
 
 TEXTS = [row["text"] for row in make_rows(30, seed=1)]
@@ -30,6 +35,14 @@ def test_learns_and_names_its_columns(trained, model):
     assert classifier.labels == ["apple", "mango", "zebra"]
     assert np.mean([label == row["label"] for label, row in zip(predicted, rows, strict=True)]) > 0.9
     assert predicted == [classifier.labels[i] for i in classifier.predict_proba(texts).argmax(1)]
+
+
+@pytest.mark.parametrize("model", [name for name, kind in MODELS.items() if kind.stepped])
+def test_every_weight_gets_a_gradient(model):
+    texts, settings = Texts.of(TEXTS), load_config(config_for(model)).model
+    _, encoder, network = initial_network(settings, texts, list(TOPICS), 0, print)
+    network(torch.from_numpy(encode(encoder, texts).padded(64))).square().sum().backward()
+    assert [name for name, weight in network.named_parameters() if not weight.grad.any()] == []
 
 
 @every_model

@@ -15,9 +15,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import gramnet
-from gramnet.config.models import MODELS
-from gramnet.deployment import export as exporting
+from gramnet.config.kinds import MODELS
 from gramnet.folder import pack, write_folder
+from gramnet.models import network
 from tests.conftest import SMALL, config_for, make_rows, python, write_rows
 
 TEXTS = ["", "ok", "qqq zzz", "late parcel " * 90, *(row["text"] for row in make_rows(20, seed=1))]
@@ -100,8 +100,8 @@ assert "torch" not in sys.modules
 
 
 def test_an_export_that_differs_is_not_written(trained, cli, monkeypatch):
-    score = exporting.score_in_batches
-    monkeypatch.setattr(exporting, "score_in_batches", lambda *arguments: score(*arguments) + 0.01)
+    score = network.run_graph
+    monkeypatch.setattr(network, "run_graph", lambda *arguments: score(*arguments) + 0.01)
     assert "differs" in cli("export", trained("word_cnn").run, "--out", "out", status=1).err
     assert not Path("out").exists()
     assert (

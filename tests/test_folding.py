@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gramnet
-from gramnet.config.models import MODELS, Casing, Tokenizing
+from gramnet.config.kinds import MODELS
+from gramnet.config.models import Casing, Tokenizing
 from gramnet.evaluation.explain import explain
 from gramnet.text.characters import spell
 from gramnet.text.folding import fold, visible

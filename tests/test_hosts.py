@@ -16,7 +16,7 @@ import torch
 from packaging.requirements import Requirement
 
 import gramnet
-from gramnet.config.models import MODELS
+from gramnet.config.kinds import MODELS
 from gramnet.runtime import torch_state
 from gramnet.runtime.jit import kernel
 from gramnet.runtime.ragged import Ragged

@@ -27,8 +27,10 @@ def test_the_examples_run_and_the_links_lead_somewhere(page):
     for name in ("train.py", "evaluate.py"):
         shutil.copy(ROOT / name, name)
     env = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
-    for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
-        if language == "bash":
+    for language, name, code in re.findall(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', text, re.MULTILINE | re.DOTALL):
+        if name:
+            Path(name).write_text(code)
+        elif language == "bash":
             done = subprocess.run(["bash", "-ec", code], env=env, capture_output=True, text=True)
             assert done.returncode == 0, done.stderr
         elif language == "python":

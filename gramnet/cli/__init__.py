@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from gramnet.cli.arguments import parse
 from gramnet.errors import InputError, TrainingError
@@ -22,6 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     thresholds = gc.get_threshold()
     gc.set_threshold(100_000)  # each row is a short-lived list or dict, and would bring the next collection nearer
     try:
+        for plugin in arguments.plugin:
+            importlib.import_module("gramnet.models.registry").load_plugin(Path(plugin).expanduser())
         importlib.import_module(f"{__name__}.{arguments.command}").run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # as in `gramnet predict ... | head`

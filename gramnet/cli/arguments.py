@@ -24,6 +24,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     def command(name: str, summary: str, example: str = "", run: bool = False) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, epilog=example and _SETTINGS.format(example))
         sub.set_defaults(takes_settings=bool(example))
+        sub.add_argument("--plugin", action="append", default=[], metavar="FILE.py", help="a file of your own networks")
         if run:
             sub.add_argument("run", metavar="RUN", help="a run folder, or a saved or exported model")
         return sub

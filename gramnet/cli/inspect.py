@@ -2,8 +2,8 @@ from argparse import Namespace
 
 from gramnet.cli.display import say_json, say_table, warn
 from gramnet.config import load_config
-from gramnet.data.inspection import inspect_source
 from gramnet.errors import InputError
+from gramnet.evaluation.inspection import inspect_source
 
 
 def run(arguments: Namespace) -> None:

@@ -5,13 +5,14 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
 from gramnet import limits
-from gramnet.config.models import MODELS, Blend
+from gramnet.config.kinds import MODELS
+from gramnet.config.models import BlendSettings
 from gramnet.config.sections import Config
 from gramnet.errors import InputError, listing, suggest
 
@@ -152,7 +153,7 @@ def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
         for part in parents:
             slot: Any = int(part) if isinstance(node, list) else part
             if isinstance(node, dict) and node.get(part) is None:
-                node[part] = _plain(Blend().members) if part == "members" else {}
+                node[part] = _plain(BlendSettings().members) if part == "members" else {}
             if isinstance(node, list) and isinstance(node[slot], str):
                 node[slot] = {"name": node[slot]}
             node = node[slot]
@@ -174,10 +175,13 @@ def _explain(root: type[BaseModel], error: Any) -> str:
     key = ".".join(path)
     if error["type"] == "extra_forbidden":
         return f"unknown key '{key}'. {_nearest_key(section, path)}"
-    if error["type"] == "union_tag_invalid":
-        if (name := error["input"]["name"]) is None:
+    if error["type"] == "unknown_model":
+        if (name := error["input"] if isinstance(error["input"], str) else error["input"]["name"]) is None:
             return f"{key}.name is empty. Choose from: {listing(MODELS)}."
-        return f"'{name}' is no model, at {key}.name. {suggest(str(name), MODELS)}"
+        return (
+            f"'{name}' is no model, at {key}.name. {suggest(str(name), MODELS)}"
+            + " For a network of your own, pass --plugin FILE.py."
+        )
     problem = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     if error["type"] == "model_type":
         problem = f"it should hold keys, such as {key}.{next(iter(section.model_fields))}"
@@ -188,14 +192,14 @@ def _explain(root: type[BaseModel], error: Any) -> str:
 
 def _nearest_key(section: type[BaseModel], path: list[str]) -> str:
     name, prefix = path[-1], "".join(f"{part}." for part in path[:-1])
-    if section is Blend and (owners := [model for model, kind in MODELS.items() if name in kind.model_fields]):
+    if section is BlendSettings and (owners := [model for model, kind in MODELS.items() if name in kind.model_fields]):
         return (
             f"A blend has only members: set {name} for each, as in {prefix}members.0.{name}, "
             f"or choose a model such as {owners[0]}."
         )
     if section in (Config, *MODELS.values()) or prefix:
         for title, field in Config.model_fields.items():
-            kinds = get_args(field.annotation) or (field.annotation,)
+            kinds = MODELS.values() if title == "model" else [field.annotation]
             elsewhere = not prefix.startswith(title)
             if elsewhere and any(kind and name in kind.model_fields for kind in kinds):
                 return f"Did you mean '{title}.{name}'?"

@@ -1,8 +1,8 @@
-"""Each model's settings. `name` selects the class here, and the module of that name in `gramnet.models`."""
+"""The built-in kinds of model: their settings, and their training defaults."""
 
 import math
 import string
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -19,6 +19,7 @@ from gramnet.config.fields import (
     Size,
     Widths,
 )
+from gramnet.config.kinds import AnyModel, Idle, ModelSettings, register
 
 # Zhang's 70 slots. "-" holds two of them, as in the paper.
 ALPHABET = string.ascii_lowercase + string.digits + "-,;.!?:'\"/\\|_@#$%^&*~`+-=<>()[]{}\n"
@@ -54,7 +55,12 @@ class Ngrams(Tokenizing):
         return self
 
 
-class Linear(Ngrams):
+@register
+class LinearSettings(Ngrams, ModelSettings):
+    fitter = "gramnet.training.linear.fit:fit"
+    restorer = "gramnet.models.linear:restore"
+    personal = True
+
     name: Literal["linear"] = "linear"
     method: Literal["nbsvm", "svm", "logistic", "naive_bayes"] = "nbsvm"
     tf: Literal["binary", "count", "share", "log"] = "log"
@@ -64,8 +70,30 @@ class Linear(Ngrams):
     tolerance: Positive = 0.05
     max_passes: Count = 100
 
+    @property
+    def shares_work(self) -> bool:
+        return bool(self.hash_bits)
 
-class DvNgram(Tokenizing):
+    def idle(self) -> list[Idle]:
+        bayes = self.method == "naive_bayes"
+        return [
+            (bayes, "naive Bayes has no solver", ["c", "tolerance", "max_passes"]),
+            (not (bayes or self.ratio_power), "ratio_power is 0", ["smoothing"]),
+            (not self.ngrams, "there are no word n-grams", ["stem", "lemmatize", "stop_words"]),
+        ]
+
+    def paper_row(self, thesaurus: bool) -> str | None:
+        if self.method == "logistic" and self.ngrams:
+            return ("BoW" if self.ngrams[1] == 1 else "ngrams") + ("" if self.idf == "off" else " TFIDF")
+        return "NBSVM" if self.method == "nbsvm" else None
+
+
+@register
+class DvNgramSettings(Tokenizing, ModelSettings):
+    fitter = "gramnet.training.linear.dv_ngram:fit"
+    restorer = "gramnet.models.dv_ngram:restore"
+    personal = True
+
     name: Literal["dv_ngram"] = "dv_ngram"
     ngrams: Annotated[int, Field(ge=1, le=256)] = 3
     min_df: Count = 2
@@ -78,10 +106,21 @@ class DvNgram(Tokenizing):
     focus: Annotated[float, Field(ge=0)] = 1.0
     c: Positive = 1.0
 
+    def paper_row(self, thesaurus: bool) -> str | None:
+        return "DV-ngram"
 
-class Network(Section):
-    """What the Lightning loop trains."""
 
+class NetworkSettings(ModelSettings):
+    """What the Lightning loop trains. `gramnet.network` gives each such kind its torch module."""
+
+    fitter = "gramnet.training.neural.fit:fit"
+    restorer = "gramnet.models.network:restore"
+    stepped = True
+    home: ClassVar[str | None] = None  # a built-in network's module, which registers it when it is imported
+    reads: ClassVar[Literal["words", "characters"]] = "words"
+    kernel: ClassVar[str | None] = None  # module:function that may predict without torch
+    compressor: ClassVar[str | None] = None  # module:function of (model, budget)
+    upgrader: ClassVar[str | None] = None  # module:function that renames format version 1's weights
     # The values that `auto` takes in the training section.
     auto: ClassVar[dict[str, Any]] = {
         "refit": True,
@@ -93,25 +132,42 @@ class Network(Section):
     }
     effort: ClassVar[float] = 600  # epochs x sqrt(rows): small data needs more passes
 
-    name: str
-    hidden: Layers = ()
-    dropout: Share = 0.5
-    token_dropout: Share = 0.1
-
-    def epochs(self, rows: int) -> int:
-        return min(max(round(self.effort / math.sqrt(rows)), 1), 30)
+    def training_defaults(self, rows: int) -> dict[str, Any]:
+        epochs = min(max(round(self.effort / math.sqrt(rows)), 1), 30)
+        return self.auto | {"epochs": epochs, "batch_size": min(self.auto["batch_size"], max(8, rows // 32))}
 
 
-class WordNetwork(Network, Tokenizing):
-    dim: Size = 300
-    init_std: Positive = 0.05
-    vector_dropout: Share = 0.2
+class VocabularySettings(NetworkSettings, Tokenizing):
+    """A network that reads the ids of words."""
+
     min_count: Count = 2
     max_words: Annotated[int, Field(ge=1, le=10_000_000)] = 50_000
     max_tokens: Annotated[int, Field(ge=1, le=100_000)] = 1000
+
+
+class UnregisteredSettings(VocabularySettings, extra="allow"):
+    """Of a saved network whose code is not at hand. An export runs without it."""
+
+
+class WordNetworkSettings(VocabularySettings):
+    """A network of a `WordTable`, something of its own, and an `Mlp`."""
+
+    hidden: Layers = ()
+    dropout: Share = 0.5
+    token_dropout: Share = 0.1
+    dim: Size = 300
+    init_std: Positive = 0.05
+    vector_dropout: Share = 0.2
     vectors: Location | None = None
     vector_words: Annotated[int, Field(ge=0, le=10_000_000)] = 100_000
     tuning: Literal["tuned", "frozen", "both"] = "tuned"
+
+    @property
+    def tunes_vectors(self) -> bool:
+        return self.tuning != "frozen"
+
+    def idle(self) -> list[Idle]:
+        return [(not self.vectors, "there are no pretrained vectors", ["vector_words"])]
 
     @model_validator(mode="after")
     def _something_to_freeze(self) -> Self:
@@ -122,8 +178,13 @@ class WordNetwork(Network, Tokenizing):
         return self
 
 
-class WordCnn(WordNetwork):
-    auto: ClassVar[dict[str, Any]] = Network.auto | {
+@register
+class WordCnnSettings(WordNetworkSettings):
+    home = "gramnet.models.word_cnn"
+    kernel = "gramnet.models.fast.word_cnn_kernel:kernel_for"
+    compressor = "gramnet.models.word_cnn_weights:shrunk"
+    upgrader = "gramnet.models.word_cnn_weights:upgraded"
+    auto: ClassVar[dict[str, Any]] = NetworkSettings.auto | {
         "vector_learning_rate": 0.04,
         "weight_decay": 0.1,
         "label_smoothing": 0.15,
@@ -142,19 +203,30 @@ class WordCnn(WordNetwork):
         dropout = self.dropout if self.dropout is not None else 0.5 if hidden else 0.3
         return self.model_copy(update={"hidden": hidden, "dropout": dropout})
 
+    def paper_row(self, thesaurus: bool) -> str | None:
+        variant = {"frozen": "static", "tuned": "non-static", "both": "multichannel"}[self.tuning]
+        return f"CNN-{variant if self.vectors else 'rand'}"
 
-class Lstm(WordNetwork):
-    auto: ClassVar[dict[str, Any]] = Network.auto | {"refit": False}
+
+@register
+class LstmSettings(WordNetworkSettings):
+    home = "gramnet.models.lstm"
+    auto: ClassVar[dict[str, Any]] = NetworkSettings.auto | {"refit": False}
 
     name: Literal["lstm"] = "lstm"
     units: Size = 512
     layers: Annotated[int, Field(ge=1, le=64)] = 1
     bidirectional: bool = False
 
+    def paper_row(self, thesaurus: bool) -> str | None:
+        return "LSTM"
 
-class MeanVectors(WordNetwork):
+
+@register
+class MeanVectorsSettings(WordNetworkSettings):
+    home = "gramnet.models.mean_vectors"
     # A mean passes each word only a small gradient, and there is no depth to make training unstable.
-    auto: ClassVar[dict[str, Any]] = Network.auto | {"learning_rate": 0.015, "vector_learning_rate": 0.15}
+    auto: ClassVar[dict[str, Any]] = NetworkSettings.auto | {"learning_rate": 0.015, "vector_learning_rate": 0.15}
 
     name: Literal["mean_vectors"] = "mean_vectors"
     pooling: Literal["mean", "sum"] = "mean"
@@ -162,8 +234,11 @@ class MeanVectors(WordNetwork):
     dropout: Share = 0.2
 
 
-class CharCnn(Network, Casing):
-    auto: ClassVar[dict[str, Any]] = Network.auto | {"refit": False, "batch_size": 128, "learning_rate": 1e-3}
+@register
+class CharCnnSettings(NetworkSettings, Casing):
+    home = "gramnet.models.char_cnn"
+    reads = "characters"
+    auto: ClassVar[dict[str, Any]] = NetworkSettings.auto | {"refit": False, "batch_size": 128, "learning_rate": 1e-3}
     effort: ClassVar[float] = 1400
 
     name: Literal["char_cnn"] = "char_cnn"
@@ -196,41 +271,36 @@ class CharCnn(Network, Casing):
             raise ValueError(f"a length of {self.length} leaves no frames after the last layer; raise length")
         return self
 
+    def idle(self) -> list[Idle]:
+        return [(not self.hidden, "there is no hidden layer", ["dropout"])]
 
-def _named(value: Any) -> Any:
-    """`linear` is short for `{name: linear}`, and a section with no name is the default model."""
-    if isinstance(value, str):
-        return {"name": value}
-    return {"name": "blend"} | value if isinstance(value, dict) else value
+    def paper_row(self, thesaurus: bool) -> str | None:
+        size, case = "Lg." if self.filters > 512 else "Sm.", "" if self.lowercase else " Full"
+        return f"{size}{case} Conv.{' Th.' if thesaurus else ''}"
 
 
 def _default_members() -> tuple[Any, ...]:
     return (
-        WordCnn(),
-        Linear(),
-        Linear(method="logistic", ratio_power=0.5, c=20, min_df=2, ngrams=None, char_ngrams=(2, 6)),
+        WordCnnSettings(),
+        LinearSettings(),
+        LinearSettings(method="logistic", ratio_power=0.5, c=20, min_df=2, ngrams=None, char_ngrams=(2, 6)),
     )
 
 
-class Blend(Section):
+@register
+class BlendSettings(ModelSettings):
+    fitter = "gramnet.training.fit:fit_blend"
+    restorer = "gramnet.models.blend:restore"
+
     name: Literal["blend"] = "blend"
-    members: tuple["ModelSettings", ...] = Field(default_factory=_default_members, min_length=1, max_length=32)
+    members: tuple[AnyModel, ...] = Field(default_factory=_default_members, min_length=1, max_length=32)
 
+    @property
+    def children(self) -> tuple[ModelSettings, ...]:
+        return self.members
 
-AnyModel = WordCnn | CharCnn | Lstm | Linear | MeanVectors | DvNgram | Blend
-ModelSettings = Annotated[AnyModel, Field(discriminator="name"), BeforeValidator(_named)]
-MODELS: dict[str, type[Section]] = {kind.model_fields["name"].default: kind for kind in get_args(AnyModel)}
-
-
-def leaves(model: AnyModel) -> list[AnyModel]:
-    """The model itself, or the members of a blend at any depth."""
-    return [leaf for member in model.members for leaf in leaves(member)] if isinstance(model, Blend) else [model]
-
-
-def resolve_model(model: AnyModel, rows: int) -> AnyModel:
-    """The settings with each `auto` filled in for this many training rows."""
-    if model == Blend() and rows < 10:  # a handful of texts may share no character n-gram
-        model = Blend(members=(*Blend().members[:2], Blend().members[2].model_copy(update={"min_df": 1})))
-    if isinstance(model, Blend):
-        return Blend(members=tuple(resolve_model(member, rows) for member in model.members))
-    return model.resolved(rows) if isinstance(model, WordCnn) else model
+    def resolved(self, rows: int) -> Self:
+        members = self.members
+        if rows < 10 and not self.is_set("members"):  # a handful of texts may share no character n-gram
+            members = (*members[:2], members[2].model_copy(update={"min_df": 1}))
+        return self.model_copy(update={"members": tuple(member.resolved(rows) for member in members)})

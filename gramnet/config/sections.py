@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_serializer, field_validator, model_validator
 
 from gramnet.config.fields import Auto, Count, Location, Names, NonNegative, Positive, Section, Share, as_text
-from gramnet.config.models import Blend, ModelSettings, Network
+from gramnet.config.kinds import AnyModel, ModelSettings
+from gramnet.config.models import BlendSettings
 
 REFIT_ROWS = 200_000  # past this, the validation rows are too small a share to be worth a second fit
 
@@ -102,12 +103,11 @@ class Training(Section):
     precision: Literal["auto", "bf16", "fp32"] = "auto"
     checkpoint_seconds: NonNegative = 300
 
-    def resolved(self, model: Section, rows: int, multilabel: bool = False) -> Self:
+    def resolved(self, model: ModelSettings, rows: int, multilabel: bool = False) -> Self:
         """These settings with each `auto` that the model and the row count decide filled in."""
-        auto: dict[str, Any] = {"refit": rows <= REFIT_ROWS}
-        if isinstance(model, Network):
-            auto = model.auto | {"refit": auto["refit"] and model.auto["refit"], "epochs": model.epochs(rows)}
-            auto["batch_size"] = min(auto["batch_size"], max(8, rows // 32))
+        auto = model.training_defaults(rows)
+        auto["refit"] = auto["refit"] and rows <= REFIT_ROWS
+        if model.stepped:
             auto["label_smoothing"] = 0.0 if multilabel else auto["label_smoothing"]  # it would drown rare labels
             auto["learning_rate"] = {"adadelta": 1.0, "sgd": 0.01}.get(self.optimizer, auto["learning_rate"])
         return self.model_copy(update={key: value for key, value in auto.items() if getattr(self, key) is None})
@@ -121,6 +121,6 @@ class Decision(Section):
 
 class Config(Section):
     data: Data = Field(default_factory=Data)
-    model: ModelSettings = Field(default_factory=Blend)
+    model: AnyModel = Field(default_factory=BlendSettings)
     training: Training = Field(default_factory=Training)
     decision: Decision = Field(default_factory=Decision)

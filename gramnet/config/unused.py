@@ -6,7 +6,7 @@ They are not errors: one command line may serve several models, as `compare`'s d
 from collections.abc import Collection, Iterator
 
 from gramnet.config.fields import Section
-from gramnet.config.models import AnyModel, CharCnn, Linear, Network, WordNetwork, leaves
+from gramnet.config.kinds import Idle
 from gramnet.config.sections import Config, Training
 
 TRAINING_DATA_KEYS = (
@@ -21,13 +21,12 @@ TRAINING_DATA_KEYS = (
     "cache",
 )
 _EVERY_MODEL = {"seed", "refit", "class_weights", "init_from", "devices", "nodes", "checkpoint_seconds"}
-Unused = tuple[bool, str, Collection[str]]  # whether it holds, the reason, and the keys that then have no effect
 
 
 def unused_settings(config: Config, rows: int, given: Collection[str], validates: bool) -> Iterator[str]:
     """`given` are the splits that the source has, and `validates` is whether there are validation rows."""
-    data, members = config.data, leaves(config.model)
-    networks = [member for member in members if isinstance(member, Network)]
+    data, members = config.data, config.model.leaves
+    networks = [member for member in members if member.stepped]
     given_test, given_validation = ("test" in given or bool(data.folds)), "validation" in given and not data.folds
     cuts = any(
         (
@@ -44,10 +43,10 @@ def unused_settings(config: Config, rows: int, given: Collection[str], validates
         (not cuts, "no split is cut", ["group", "time"]),
         (not data.time, "data.time is not set", ["time_format"]),
         (len(data.label) > 1, "each label has its own column", ["label_separator", "classes"]),
-        (len(networks) == len(members), "only linear and dv_ngram have weights for each user", ["user"]),
+        (not any(member.personal for member in members), "the model has no weights for users", ["user"]),
     ])  # fmt: skip
     for number, member in enumerate(members):
-        yield from _said("model" if member is config.model else f"model.members.{number}", member, _of_model(member))
+        yield from _said("model" if member is config.model else f"model.members.{number}", member, member.idle())
     # A run's config.yaml spells out what `auto` came to, which nobody asked for.
     auto = [
         Training(optimizer=config.training.optimizer).resolved(member, rows, each)
@@ -57,8 +56,7 @@ def unused_settings(config: Config, rows: int, given: Collection[str], validates
     open_keys = [key for key, field in Training.model_fields.items() if field.default is None]
     filled = [key for key in open_keys if getattr(config.training, key) in [getattr(each, key) for each in auto]]
     training = config.training.model_copy(update=dict.fromkeys(filled))
-    tunes_vectors = any(isinstance(member, WordNetwork) and member.tuning != "frozen" for member in members)
-    shared = networks or any(isinstance(member, Linear) and member.hash_bits for member in members)
+    tunes_vectors, shared = any(each.tunes_vectors for each in members), any(each.shares_work for each in members)
     yield from _said("training", training, [
         (not networks, "the model has no network", [key for key in Training.model_fields if key not in _EVERY_MODEL]),
         (not shared, "only networks and hashed linear models share their work out", ["devices", "nodes"]),
@@ -73,22 +71,7 @@ def unused_settings(config: Config, rows: int, given: Collection[str], validates
     yield from _said("decision", config.decision, [(no_target, "there is no target", ["confidence", "holdout_share"])])
 
 
-def _of_model(model: AnyModel) -> list[Unused]:
-    if isinstance(model, Linear):
-        bayes = model.method == "naive_bayes"
-        return [
-            (bayes, "naive Bayes has no solver", ["c", "tolerance", "max_passes"]),
-            (not (bayes or model.ratio_power), "ratio_power is 0", ["smoothing"]),
-            (not model.ngrams, "there are no word n-grams", ["stem", "lemmatize", "stop_words"]),
-        ]
-    if isinstance(model, WordNetwork):
-        return [(not model.vectors, "there are no pretrained vectors", ["vector_words"])]
-    if isinstance(model, CharCnn):
-        return [(not model.hidden, "there is no hidden layer", ["dropout"])]
-    return []
-
-
-def _said(title: str, section: Section, cases: list[Unused]) -> Iterator[str]:
+def _said(title: str, section: Section, cases: list[Idle]) -> Iterator[str]:
     done: set[str] = set()
     for holds, reason, keys in cases:
         if holds and (unused := [key for key in keys if section.is_set(key) and key not in done]):

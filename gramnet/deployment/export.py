@@ -4,7 +4,6 @@ import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -13,17 +12,13 @@ import numpy as np
 from gramnet.classifier import Classifier, load
 from gramnet.data.stored import StoredRows
 from gramnet.data.table import Note
-from gramnet.deployment.compress import quantised, shrink
+from gramnet.deployment.compress import quantised
 from gramnet.deployment.recalibration import Recalibration
-from gramnet.errors import InputError, TrainingError, require
+from gramnet.errors import InputError, TrainingError
 from gramnet.evaluation.evaluate import evaluate
 from gramnet.evaluation.metrics import Evaluation
 from gramnet.folder import MANIFEST, check_apart_from_runs, check_replaceable, dequantised, pack, write_folder
-from gramnet.models import Model, State
-from gramnet.models.blend import BlendModel, leaf_models
-from gramnet.models.network import CPU_CELLS, NetworkModel, run_graph, score_in_batches
-from gramnet.text.cache import encode_all
-from gramnet.text.encoders import WordEncoder
+from gramnet.models import State
 from gramnet.text.texts import Texts
 
 TOLERANCE = 1e-4
@@ -92,17 +87,7 @@ def export(
 
 
 def _files(classifier: Classifier, state: State) -> dict[str, bytes]:
-    def add_graphs(model: Model, saved: State, path: str) -> None:
-        if isinstance(model, BlendModel):
-            for number, member in enumerate(model.members):
-                add_graphs(member, saved["members"][number], f"{path}/members/{number}")
-        elif isinstance(model, NetworkModel):
-            from gramnet.deployment.graph import trace
-
-            saved["graph"] = trace(model, f"{path}/weights", saved["weights"])
-
-    add_graphs(classifier.model, state["model"], "/model")
-    return pack(state)
+    return pack(state | {"model": classifier.model.with_graphs(state["model"], "/model")})
 
 
 def _fitting(
@@ -111,7 +96,7 @@ def _fitting(
     """The compressed classifier and its files. What does not shrink is unknown at first, so the budget is corrected."""
     budget, haste = float(max_size), 1.0
     while True:
-        small = replace(original, model=shrink(original.model, budget))
+        small = replace(original, model=original.model.shrunk(budget))
         state = small.state()
         state["model"] = quantised(state["model"])
         if (size := sum(map(len, _files(small, state).values()))) <= max_size:
@@ -129,22 +114,13 @@ def _fitting(
 
 def _difference(reference: Classifier, folder: Path, files: dict[str, bytes]) -> float:
     """From raw text, through `load` and also through each graph as another program would open it."""
-    networks = [model for model in leaf_models(reference.model) if isinstance(model, NetworkModel)]
-    words = next(
-        (model.encoder.words for model in networks if isinstance(model.encoder, WordEncoder)), ["the", "of", "a", "to"]
-    )
+    words = reference.model.known_words() or ["the", "of", "a", "to"]
     strings = [*_AWKWARD, *(" ".join(words[:length]) for length in (1, 2, 5, 33, 150))]
     if reference.run and StoredRows(reference.run).exists():
         strings += islice(StoredRows(reference.run).read(reference.labels, reference.multilabel).rows.texts, 32)
     exported, expected = load(folder, "cpu"), reference.predict_proba(strings)
     found = [exported.predict_proba(strings), np.concatenate([exported.predict_proba([text]) for text in strings])]
     differences = [np.abs(each - expected).max() for each in found]
-    graphs = [name for name in files if name.endswith(".onnx")]
-    for model, name in zip(networks, graphs, strict=True):
-        session = require("onnxruntime", "onnx").InferenceSession(folder / name, providers=["CPUExecutionProvider"])
-        texts = Texts.of(strings)
-        ids = encode_all(model.encoder, model.settings, texts)
-        scores = score_in_batches(partial(run_graph, session), ids, model.encoder.limit, model.classes, CPU_CELLS)
-        own = model.scores(texts)
-        differences.append((np.abs(scores - own) / np.maximum(np.abs(own).max(1, keepdims=True), 1)).max())
+    graphs = [folder / name for name in files if name.endswith(".onnx")]
+    differences += reference.model.graph_differences(graphs, Texts.of(strings))
     return float(np.max(differences))

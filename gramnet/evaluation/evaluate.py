@@ -19,10 +19,7 @@ from gramnet.errors import InputError, listing
 from gramnet.evaluation.metrics import Evaluation, Mistake, Scorecard
 from gramnet.evaluation.predictions import data_settings
 from gramnet.evaluation.published import published_errors
-from gramnet.models.blend import leaf_models
-from gramnet.models.network import NetworkModel
 from gramnet.runtime.jit import Array
-from gramnet.text.texts import Texts
 
 MISTAKES = 20
 BATCH_BYTES = 4 << 20
@@ -91,7 +88,7 @@ class Assessment:
         if self.seen is not None:
             fresh = ~self.seen.holds(rows.texts)
             self.fresh += fresh.sum(), right[fresh].sum()
-        self.truncated += _truncated(self.classifier, rows.texts)
+        self.truncated += int(self.classifier.model.cut_short(rows.texts).sum())
         self.blank += int((rows.texts.utf8.lengths == 0).sum())
         wrong = np.flatnonzero(~right)
         for row in wrong[np.argsort(-confidence[wrong], kind="stable")[:MISTAKES]].tolist():
@@ -189,16 +186,3 @@ def read_rows(data: Data, assessment: Assessment) -> Iterator[Rows]:
             f"None of these labels is one of the model's: {listing(classifier.labels)}. For class numbers, "
             "set data.classes."
         )
-
-
-def _truncated(classifier: Classifier, texts: Texts) -> int:
-    """How many texts some network does not read to the end."""
-    cut = np.zeros(len(texts), bool)
-    for model in leaf_models(classifier.model):
-        if isinstance(model, NetworkModel):
-            encoder = model.encoder
-            long = np.flatnonzero(texts.utf8.lengths > encoder.limit)  # an id takes at least a byte
-            if len(long):
-                lengths = texts.take(long).map(lambda chunk: encoder.whole(chunk).lengths, keep=False)  # noqa: B023
-                cut[long] |= np.concatenate(list(lengths)) > encoder.limit
-    return int(cut.sum())

@@ -6,8 +6,6 @@ import numpy as np
 
 from gramnet.classifier import Classifier, Prediction
 from gramnet.errors import InputError
-from gramnet.models.blend import leaf_models
-from gramnet.models.linear import LinearModel
 from gramnet.runtime.jit import Array
 from gramnet.text.texts import Texts, tidy
 from gramnet.text.tokenizer import AS_WRITTEN, Tokenizer
@@ -41,13 +39,12 @@ class Heaviest:
 
 def heaviest(classifier: Classifier) -> Heaviest:
     """Each class's heaviest n-grams, in a linear model or in the first linear member of a blend."""
-    linear = next((model for model in leaf_models(classifier.model) if isinstance(model, LinearModel)), None)
-    if linear is None or not linear.heaviest:
+    if not (ngrams := classifier.model.heaviest_ngrams()):
         raise InputError(
             f"This {classifier.model.settings.name} model has no list of n-grams. "
             "Explain one prediction with --text TEXT."
         )
-    return Heaviest(dict(zip(classifier.labels, linear.heaviest, strict=True)))
+    return Heaviest(dict(zip(classifier.labels, ngrams, strict=True)))
 
 
 def explain(classifier: Classifier, text: str, most: int = 8, pieces: int = MOST_PIECES) -> Explanation:

@@ -1,7 +1,6 @@
 """The papers' results, to show beside ours."""
 
 from gramnet.config import Config
-from gramnet.config.models import CharCnn, Linear, WordCnn
 from gramnet.data.hub import BENCHMARKS
 
 # Test error in percent. Zhang, Zhao and LeCun 2015, table 4; the last row is from Joulin et al. 2016.
@@ -66,18 +65,4 @@ def family_of(name: str) -> str | None:
 
 def paper_row(config: Config) -> str | None:
     """The published model that is built most like this one."""
-    model = config.model
-    if isinstance(model, WordCnn):
-        return (
-            {"frozen": "CNN-static", "tuned": "CNN-non-static", "both": "CNN-multichannel"}[model.tuning]
-            if model.vectors
-            else "CNN-rand"
-        )
-    if isinstance(model, CharCnn):
-        size, case = "Lg." if model.filters > 512 else "Sm.", "" if model.lowercase else " Full"
-        return f"{size}{case} Conv.{' Th.' if config.training.thesaurus else ''}"
-    if isinstance(model, Linear) and model.method == "logistic" and model.ngrams:
-        return ("BoW" if model.ngrams[1] == 1 else "ngrams") + ("" if model.idf == "off" else " TFIDF")
-    if isinstance(model, Linear):
-        return "NBSVM" if model.method == "nbsvm" else None
-    return {"lstm": "LSTM", "dv_ngram": "DV-ngram"}.get(model.name)
+    return config.model.paper_row(bool(config.training.thesaurus))

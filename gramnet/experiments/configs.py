@@ -6,14 +6,13 @@ from pathlib import Path
 
 from gramnet.config import Config, load_config
 from gramnet.config.loading import read_yaml
-from gramnet.config.models import MODELS
 from gramnet.errors import InputError
 
 
 def named_configs(names: Sequence[str], overrides: Sequence[str], data: str | None) -> Iterator[tuple[str, Config]]:
     """Each name is a model, a config file, or a table whose `rows` each hold a config file and overrides."""
     for name in names:
-        if name in MODELS or not re.search(r"[./]", name):
+        if not re.search(r"[./]", name):
             yield name, load_config(None, overrides, data=data, model=name)
         elif not isinstance(rows := (tree := read_yaml(Path(name))).get("rows"), dict):
             yield Path(name).stem, load_config(tree, overrides, data=data, place=name)

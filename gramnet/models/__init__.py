@@ -1,38 +1,74 @@
 """The trained models. Each is imported only when it is used, so that a linear model never loads torch."""
 
-import importlib
-from types import ModuleType
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from pkgutil import resolve_name
+from typing import Any
 
-from gramnet.config.models import AnyModel, Network
+import numpy as np
+
+from gramnet.config.kinds import ModelSettings
+from gramnet.errors import InputError
 from gramnet.runtime.jit import Array
 from gramnet.text.texts import Texts
 
 State = dict[str, Any]  # JSON values, with NumPy arrays at any depth
 
 
-class Model(Protocol):
-    @property
-    def settings(self) -> Any: ...
+class Graph:
+    """Stands in a state for an ONNX file. `build` gets the name and bytes of the weights file, to point into."""
 
+    def __init__(self, name: str, build: Callable[[str, bytes], bytes]) -> None:
+        self.name, self.build = name, build
+
+
+class Model(ABC):
+    """All that the rest of gramnet knows of a trained model."""
+
+    settings: Any
+
+    @abstractmethod
     def scores(self, texts: Texts) -> Array:
         """[texts, classes] logits, before calibration. A text's scores never depend on the other texts."""
 
+    @abstractmethod
     def state(self) -> State: ...
 
+    @property
+    def children(self) -> Sequence["Model"]:
+        return ()
 
-def module_of(settings: AnyModel | Network) -> ModuleType:
-    """The schema admits only the names in `config.models.MODELS`, so no other module can be asked for."""
-    return importlib.import_module(f"{__name__}.{settings.name}")
+    def heaviest_ngrams(self) -> list[list[tuple[str, float]]]:
+        """For each class, if the model has such a thing."""
+        return next(filter(None, (child.heaviest_ngrams() for child in self.children)), [])
+
+    def cut_short(self, texts: Texts) -> Array:
+        """[texts] whether some part of the model does not read each to its end."""
+        return np.any([np.zeros(len(texts), bool), *(child.cut_short(texts) for child in self.children)], axis=0)
+
+    def known_words(self) -> list[str]:
+        """Commonest first, if the model keeps their spellings."""
+        return next(filter(None, (child.known_words() for child in self.children)), [])
+
+    def shrunk(self, budget: float) -> "Model":
+        """A model whose state takes about `budget` bytes once it is quantised."""
+        raise InputError(
+            "--max-size compresses linear, word_cnn with its own tokenizer, and blends of them, "
+            f"and this is {self.settings.name}. Export without it."
+        )
+
+    def with_graphs(self, state: State, path: str) -> State:
+        """This model's state, which will stand at `path` in a folder, with all that it needs to run without torch."""
+        return state
+
+    def graph_differences(self, graphs: list[Any], texts: Texts) -> list[float]:
+        """How far each of its graphs is from it. They are taken, as files, from the front of the list."""
+        return [found for child in self.children for found in child.graph_differences(graphs, texts)]
 
 
-def restore_model(settings: AnyModel, state: State, classes: int, device: str = "auto") -> Model:
-    """Raises ValueError, KeyError or TypeError where the state does not fit the settings."""
-    if isinstance(settings, Network):
-        from gramnet.models.network import NetworkModel
-
-        return NetworkModel.restore(settings, state, classes, device)
-    return module_of(settings).restore(settings, state, classes, device)
+def restore_model(settings: ModelSettings, state: State, classes: int, device: str = "auto") -> Model:
+    """Raises ValueError, or any other error, where the state does not fit the settings."""
+    return resolve_name(settings.restorer)(settings, state, classes, device)
 
 
 def shaped(array: Array, *shape: int) -> Array:

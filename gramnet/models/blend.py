@@ -4,20 +4,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gramnet.config.models import Blend
+from gramnet.config.models import BlendSettings
 from gramnet.models import Model, State, restore_model
 from gramnet.runtime.jit import Array
 from gramnet.text.texts import Texts
 
 
 @dataclass
-class BlendModel:
+class BlendModel(Model):
     members: list[Model]
     weights: list[float]
 
+    def __post_init__(self) -> None:
+        self.settings = BlendSettings(members=tuple(member.settings for member in self.members))
+
     @property
-    def settings(self) -> Blend:
-        return Blend(members=tuple(member.settings for member in self.members))
+    def children(self) -> list[Model]:
+        return self.members
 
     def scores(self, texts: Texts) -> Array:
         # `texts` remembers its tokens, so only the first member that needs them pays for them.
@@ -29,15 +32,15 @@ class BlendModel:
     def state(self) -> State:
         return {"members": [member.state() for member in self.members], "weights": self.weights}
 
+    def shrunk(self, budget: float) -> "BlendModel":
+        return BlendModel([member.shrunk(budget / len(self.members)) for member in self.members], self.weights)
 
-def restore(settings: Blend, state: State, classes: int, device: str) -> BlendModel:
+    def with_graphs(self, state: State, path: str) -> State:
+        parts = enumerate(zip(self.members, state["members"], strict=True))
+        return state | {"members": [member.with_graphs(saved, f"{path}/members/{i}") for i, (member, saved) in parts]}
+
+
+def restore(settings: BlendSettings, state: State, classes: int, device: str) -> BlendModel:
     parts = list(zip(settings.members, state["members"], state["weights"], strict=True))
     members = [restore_model(member, saved, classes, device) for member, saved, _ in parts]
     return BlendModel(members, [float(weight) for _, _, weight in parts])
-
-
-def leaf_models(model: Model) -> list[Model]:
-    """The model itself, or the members of a blend at any depth."""
-    return (
-        [leaf for member in model.members for leaf in leaf_models(member)] if isinstance(model, BlendModel) else [model]
-    )

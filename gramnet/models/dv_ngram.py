@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gramnet.config.models import DvNgram, Ngrams, Tokenizing
-from gramnet.models import State, shaped
+from gramnet.config.models import DvNgramSettings, Ngrams, Tokenizing
+from gramnet.models import Model, State, shaped
 from gramnet.models.linear import apply, saved_weights
 from gramnet.runtime.jit import Array, kernel, prefetch
 from gramnet.text.features import Columns, Matrix
@@ -19,8 +19,8 @@ _GAMMA = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass
-class DvNgramModel:
-    settings: DvNgram
+class DvNgramModel(Model):
+    settings: DvNgramSettings
     columns: Columns
     keep: Array  # [n-grams] the chance that an occurrence is predicted in a pass
     noise: Array  # [n-grams] how often, relatively, each is drawn as a negative
@@ -63,7 +63,7 @@ class DvNgramModel:
         }
 
 
-def ngram_settings(settings: DvNgram) -> Ngrams:
+def ngram_settings(settings: DvNgramSettings) -> Ngrams:
     return Ngrams(**settings.model_dump(include={*Tokenizing.model_fields, "ngrams", "min_df", "max_features"}))
 
 
@@ -74,7 +74,7 @@ def as_matrix(vectors: Array) -> Matrix:
     return Matrix(unit.reshape(-1), np.tile(np.arange(dim, dtype=np.int32), rows), np.arange(rows + 1) * dim)
 
 
-def restore(settings: DvNgram, state: State, classes: int, device: str) -> DvNgramModel:
+def restore(settings: DvNgramSettings, state: State, classes: int, device: str) -> DvNgramModel:
     columns = Columns(ngram_settings(settings), (), state["keys"])
     size = max(len(columns), 1)
     outputs = shaped(state["outputs"], size, settings.dim)

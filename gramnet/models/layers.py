@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from gramnet.config.models import WordNetwork
+from gramnet.config.models import WordNetworkSettings
+from gramnet.errors import InputError
 from gramnet.text.encoders import UNKNOWN
 
 
@@ -36,7 +37,7 @@ class WordTable(nn.Module):
 
     frozen: Tensor | None
 
-    def __init__(self, settings: WordNetwork, words: int) -> None:
+    def __init__(self, settings: WordNetworkSettings, words: int) -> None:
         super().__init__()
         bound = settings.init_std * 3**0.5
         start = torch.empty(words, settings.dim).uniform_(-bound, bound)
@@ -73,5 +74,12 @@ class WordTable(nn.Module):
 
 
 def word_vectors(network: nn.Module) -> nn.Embedding | None:
-    table = getattr(network, "table", None)
-    return table.tuned if isinstance(table, WordTable) else None
+    return next((module.tuned for module in network.modules() if isinstance(module, WordTable)), None)
+
+
+def output_layer(network: nn.Module, classes: int, setting: str) -> nn.Linear:
+    """The last linear layer that has a row for each class."""
+    layers = [each for each in network.modules() if isinstance(each, nn.Linear) and each.out_features == classes]
+    if not layers:
+        raise InputError(f"{setting} needs the network to end in an nn.Linear with one output for each class.")
+    return layers[-1]

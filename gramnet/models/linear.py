@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gramnet.config.models import Linear
-from gramnet.models import State, shaped
+from gramnet.config.models import LinearSettings
+from gramnet.models import Model, State, shaped
 from gramnet.models.sparse_weights import SparseWeights
 from gramnet.runtime.jit import Array, kernel, prefetch
-from gramnet.text.features import Matrix, NgramFeaturizer
+from gramnet.text.features import Columns, Matrix, NgramFeaturizer
 from gramnet.text.texts import Texts
 
 WIDE = 12  # from this many columns of scores, it pays to vectorise over them instead of over a row's entries
@@ -19,8 +19,8 @@ NAMED_NGRAMS = 30
 
 
 @dataclass
-class LinearModel:
-    settings: Linear
+class LinearModel(Model):
+    settings: LinearSettings
     featurizer: NgramFeaturizer
     weights: Array | SparseWeights  # [features + 1, k] with the bias last; two exclusive classes share one column
     classes: int
@@ -58,12 +58,41 @@ class LinearModel:
             [(name, round(w, 4)) for w, column in top if w > 0 and (name := names[column])] for top in tops
         ]
 
+    def heaviest_ngrams(self) -> list[list[tuple[str, float]]]:
+        return self.heaviest
+
+    def shrunk(self, budget: float) -> "LinearModel":
+        old, weights = self.featurizer, self.telling_weights()
+        if isinstance(sparse := self.weights, SparseWeights):
+            # A weight takes three bytes, and an n-gram seven. Most of those that are kept have one or two weights.
+            budget, weights = max(budget - len(sparse.bias), 0), weights.copy()
+            if (count := max(int(budget / 9), 1)) < weights.nnz:
+                weights.data[np.argpartition(-np.abs(weights.data), count)[count:]] = 0
+            weights.eliminate_zeros()
+            kept = np.flatnonzero(np.diff(weights.indptr))
+        else:
+            k = weights.shape[1]
+            # A large weight comes of many texts or of decisive ones, so its size alone ranks an n-gram well.
+            worth = np.where(old.idf >= 0, np.einsum("fk,fk->f", weights, weights), -1)
+            count = min(max(int(budget / (5 + k + 2 * (k >= 8))), 1), int((old.idf >= 0).sum()))
+            kept = np.argpartition(-worth, count - 1)[:count]
+        keys, first = np.unique(old.columns.keys()[kept].astype(np.uint32), return_index=True)
+        kept = kept[first]
+        featurizer = NgramFeaturizer(Columns(self.settings, old.columns.stop_words, keys), old.idf[kept])
+        heaviest = [top[: int(budget / 2000 / self.classes)] for top in self.heaviest]
+        small = (
+            SparseWeights.of(weights[kept], sparse.bias, sparse.slope)
+            if isinstance(sparse, SparseWeights)
+            else sparse[np.append(kept, -1)]
+        )
+        return LinearModel(self.settings, featurizer, small, self.classes, heaviest)
+
     def state(self) -> State:
         weights = self.weights.state() if isinstance(self.weights, SparseWeights) else self.weights
         return {"features": self.featurizer.state(), "weights": weights, "heaviest": self.heaviest}
 
 
-def restore(settings: Linear, state: State, classes: int, device: str) -> LinearModel:
+def restore(settings: LinearSettings, state: State, classes: int, device: str) -> LinearModel:
     featurizer = NgramFeaturizer.restore(settings, state["features"])
     read = SparseWeights.restore if isinstance(state["weights"], dict) else saved_weights
     heaviest = [[(str(name), float(weight)) for name, weight in top] for top in state["heaviest"]]

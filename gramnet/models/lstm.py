@@ -3,17 +3,19 @@
 import torch
 from torch import Tensor, nn
 
-from gramnet.config.models import Lstm
+from gramnet.config.models import LstmSettings
 from gramnet.models.layers import Mlp, WordTable
+from gramnet.models.registry import network
 
 
-class Network(nn.Module):
+@network("lstm")
+class Lstm(nn.Module):
     """Texts are padded on the right and never packed, since packed sequences train very slowly on a CPU.
 
     Padding comes after the text in both directions, so it cannot reach the outputs that are averaged.
     """
 
-    def __init__(self, settings: Lstm, words: int, classes: int) -> None:
+    def __init__(self, words: int, classes: int, settings: LstmSettings) -> None:
         super().__init__()
         features = settings.units * (1 + settings.bidirectional)
         inputs = [settings.dim, *[features] * (settings.layers - 1)]
@@ -23,12 +25,12 @@ class Network(nn.Module):
         self.head = Mlp(features, settings.hidden, classes, settings.dropout)
 
     def forward(self, ids: Tensor) -> Tensor:  # [B, T] -> [B, classes]
-        ids = ids.T
+        ids = ids.T  # [T, B]
         live = ids != 0  # [T, B]
-        lengths = live.sum(0)
+        lengths = live.sum(0)  # [B]
         x = self.table(ids)  # [T, B, D]
         for depth, layer in enumerate(self.forwards):
-            outputs = _outputs(layer, x)
+            outputs = _outputs(layer, x)  # [T, B, units]
             if self.backwards:
                 steps = torch.arange(ids.shape[0], device=ids.device)[:, None]
                 # Each text is reversed within its own length.
@@ -36,7 +38,8 @@ class Network(nn.Module):
                 backward = _outputs(self.backwards[depth], x.gather(0, mirror.expand_as(x)))
                 outputs = torch.cat([outputs, backward.gather(0, mirror.expand_as(backward))], 2)
             x = outputs
-        return self.head((x * live[..., None]).sum(0) / lengths.clamp(min=1)[:, None])
+        mean = (x * live[..., None]).sum(0) / lengths.clamp(min=1)[:, None]  # [B, units], or twice that
+        return self.head(mean)  # [B, classes]
 
 
 def _outputs(layer: nn.Module, x: Tensor) -> Tensor:

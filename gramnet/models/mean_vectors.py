@@ -2,12 +2,14 @@
 
 from torch import Tensor, nn
 
-from gramnet.config.models import MeanVectors
+from gramnet.config.models import MeanVectorsSettings
 from gramnet.models.layers import Mlp, WordTable
+from gramnet.models.registry import network
 
 
-class Network(nn.Module):
-    def __init__(self, settings: MeanVectors, words: int, classes: int) -> None:
+@network("mean_vectors")
+class MeanVectors(nn.Module):
+    def __init__(self, words: int, classes: int, settings: MeanVectorsSettings) -> None:
         super().__init__()
         self.mean = settings.pooling == "mean"
         self.table = WordTable(settings, words)

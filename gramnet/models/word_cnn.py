@@ -1,89 +1,44 @@
 """Kim's word CNN (2014): filters of several widths over word vectors, max over time, and an MLP."""
 
-from typing import Any
-
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from gramnet.config.models import WordCnn
-from gramnet.models.lanes import LANES
+from gramnet.config.models import WordCnnSettings
 from gramnet.models.layers import Mlp, WordTable
-from gramnet.models.word_cnn_kernel import tap_bounds
-from gramnet.models.word_cnn_training import best_windows, grouped, winning_pairs
-from gramnet.runtime.jit import Array
+from gramnet.models.registry import network
 
 
-class Network(nn.Module):
-    """Both ends of a text are padded with one zero vector fewer than the widest filter.
-
-    `taps` holds every filter's weights in the layout that `tap_bounds` describes.
-    """
-
-    def __init__(self, settings: WordCnn, words: int, classes: int) -> None:
+@network("word_cnn")
+class WordCnn(nn.Module):
+    def __init__(self, words: int, classes: int, settings: WordCnnSettings) -> None:
         super().__init__()
-        self.bounds = tap_bounds(settings)
+        self.widths = sorted(settings.kernel_sizes, reverse=True)
         self.table = WordTable(settings, words)
-        limit = (settings.dim * max(settings.kernel_sizes)) ** -0.5
-        self.taps = nn.Parameter(torch.empty(self.bounds[-1], settings.dim).uniform_(-limit, limit))
-        self.bias = nn.Parameter(torch.zeros(self.bounds[1]))
-        self.head = Mlp(
-            self.bounds[1], settings.hidden or (), classes, settings.dropout or 0, drop_input=not settings.hidden
-        )
+        self.convolutions = _filters(settings.dim, settings.filters, self.widths)
+        hidden, dropout = settings.hidden or (), settings.dropout or 0
+        self.head = Mlp(settings.filters * len(self.widths), hidden, classes, dropout, drop_input=not hidden)
 
     def forward(self, ids: Tensor) -> Tensor:  # [B, T] -> [B, classes]
-        if ids.is_cpu and not torch.onnx.is_in_onnx_export():
-            vectors, places = self.table.distinct(ids)
-            pooled = _BestWindows.apply(vectors, self.taps, places, (ids != 0).sum(1), self.bounds)
-        else:
-            pooled = self.convolve(ids)
-        return self.head(F.relu(pooled + self.bias))
-
-    def convolve(self, ids: Tensor) -> Tensor:
-        """The same pooled features from one dense product, which suits a GPU: fixed shapes, and no waiting."""
-        live, reach = ids != 0, len(self.bounds) - 2
-        x = F.pad(self.table(ids) * live[..., None], (0, 0, reach, reach))  # [B, reach + T + reach, D]
-        taps = self.taps.split(np.diff(self.bounds).tolist())
-        filters = torch.stack([F.pad(tap, (0, 0, 0, len(self.bias) - tap.shape[0])) for tap in taps[::-1]], 2)
-        windows = F.conv1d(x.transpose(1, 2), filters)  # [B, F, T + reach]; window e ends at token e
-        ends = torch.arange(windows.shape[2], device=ids.device)
-        past_end = ends >= (live.sum(1, keepdim=True) + reach).clamp(min=1)  # or a longer batch mate would add windows
-        return windows.masked_fill(past_end[:, None], -torch.inf).max(2).values
+        live, pad = ids != 0, self.widths[0] - 1
+        x = self.table(ids) * live[..., None]  # [B, T, D]
+        x = F.pad(x.transpose(1, 2), (pad, pad))  # [B, D, pad + T + pad]
+        pooled = []
+        for width, convolution in zip(self.widths, self.convolutions, strict=True):
+            features = F.relu(convolution(x))  # [B, F, windows]
+            windows = (live.sum(1) + 2 * pad - width + 1).clamp(min=1)  # [B]; a longer batch mate must add none
+            beyond = torch.arange(features.shape[2], device=ids.device) >= windows[:, None]  # [B, windows]
+            pooled.append(features.masked_fill(beyond[:, None], -torch.inf).max(2).values)  # [B, F]
+        return self.head(torch.cat(pooled, 1))  # [B, classes]
 
 
-class _BestWindows(torch.autograd.Function):
-    """Convolution and max over time on a CPU.
-
-    Each distinct token is projected once by all taps, and a window is a sum of those rows.
-    Only each filter's best window has a gradient, so the backward pass visits no other.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, vectors: Tensor, taps: Tensor, places: Tensor, lengths: Tensor, bounds: list[int]) -> Tensor:
-        # oneDNN compiles a kernel for each shape, so the rows are rounded up to a few sizes.
-        projected = F.linear(F.pad(vectors, (0, 0, 0, LANES + -(len(vectors) + LANES) % 128)), taps)  # [U, taps]
-        starts = np.arange(len(places)) * places.shape[1]
-        layout = places.numpy().reshape(-1).astype(np.int32), starts, starts + lengths.numpy(), np.array(bounds)
-        table = projected.view(torch.uint16) if projected.dtype == torch.bfloat16 else projected
-        pooled, winners = best_windows(table.numpy(), *layout)
-        ctx.save_for_backward(vectors, taps)
-        ctx.layout, ctx.winners = layout, winners
-        return torch.from_numpy(pooled[:, : bounds[1]].copy())
-
-    @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        vectors, taps = ctx.saved_tensors
-        tap_ids, word_ids, gradients = winning_pairs(upstream.contiguous().numpy(), ctx.winners, *ctx.layout)
-
-        def sums(keys: Array, groups: int, members: Array, table: Tensor) -> Tensor:
-            rows, offsets, weights = map(torch.from_numpy, grouped(keys, groups, members, gradients))
-            return F.embedding_bag(rows, table.detach(), offsets, mode="sum", per_sample_weights=weights)
-
-        return (
-            sums(word_ids, len(vectors), tap_ids, taps),
-            sums(tap_ids, len(taps), word_ids, vectors),
-            None,
-            None,
-            None,
-        )
+@torch.no_grad()
+def _filters(dim: int, count: int, widths: list[int]) -> nn.ModuleList:
+    """Uniform weights within one bound for all widths, drawn a tap at a time from the windows' ends."""
+    device, bound = torch.get_default_device(), (dim * widths[0]) ** -0.5
+    convolutions = [nn.utils.skip_init(nn.Conv1d, dim, count, width, device=device) for width in widths]
+    for back in range(widths[0]):
+        for convolution in (each for each, width in zip(convolutions, widths, strict=True) if width > back):
+            convolution.weight[..., -1 - back] = torch.empty(count, dim).uniform_(-bound, bound)
+            convolution.bias.zero_()
+    return nn.ModuleList(convolutions)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from gramnet.config import Training
 from gramnet.errors import InputError, TrainingError
+from gramnet.models.registry import PLUGINS, load_plugin
 from gramnet.runtime.ragged import pickled
 from gramnet.runtime.threads import thread_count
 from gramnet.training.world import World, joined, launched_world
@@ -35,6 +36,7 @@ def launch(training: Training, task: Callable[[World], R], mine: Callable[[World
     shared = meeting | {"WORLD_SIZE": str(size), "LOCAL_WORLD_SIZE": str(training.devices)}
     shared["OMP_NUM_THREADS"] = str(max(thread_count() // training.devices, 1))
     message, descriptors = pickled((training, task))
+    message = pickle.dumps(PLUGINS) + message
     workers = []
     try:
         for local in range(1, training.devices):
@@ -76,6 +78,8 @@ def _free_port() -> int:
 
 def _work() -> None:
     """A worker takes its task from its launcher's pipe, and ends when that pipe closes, even after a kill -9."""
+    for plugin in pickle.load(sys.stdin.buffer):
+        load_plugin(plugin)
     training, task = pickle.load(sys.stdin.buffer)
 
     def watch() -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gramnet.classifier import Classifier, load
 from gramnet.config import Config, Data
-from gramnet.config.models import Blend, Network, leaves, resolve_model
+from gramnet.config.models import BlendSettings
 from gramnet.config.unused import unused_settings
 from gramnet.data.rows import SPLITS, Corpus, read_corpus
 from gramnet.data.sources import open_source
@@ -33,8 +33,8 @@ class Plan:
     seen_before: Array | None = None  # the copy keys of the rows that `start` was fitted on
 
     def job(self, progress: Progress, **more: Any) -> Job:
-        start = {"start": self.start.model, "start_labels": tuple(self.start.labels)} if self.start else {}
-        return Job(self.config.training, progress, cache=self.config.data.cache, **start, **more)  # type: ignore[arg-type]
+        start = (self.start.model, self.start.labels) if self.start else None
+        return Job(self.config.training, progress, cache=self.config.data.cache, start=start, **more)
 
 
 def prepare(config: Config, progress: Progress) -> Plan:
@@ -104,13 +104,13 @@ def _continuing(plan: Plan, start: Classifier, progress: Progress) -> Plan:
 
 def resolved(plan: Plan) -> Plan:
     """In a blend of several networks, or of members that differ on a refit, `auto` stays for each to settle."""
-    config = plan.config.model_copy(update={"model": resolve_model(plan.config.model, len(plan.splits.train))})
-    members = leaves(config.model)
-    networks = [member for member in members if isinstance(member, Network)]
+    config = plan.config.model_copy(update={"model": plan.config.model.resolved(len(plan.splits.train))})
+    members = config.model.leaves
+    networks = [member for member in members if member.stepped]
     if len(networks) > 1:
         return replace(plan, config=config)
     training = config.training.resolved((networks or members)[0], len(plan.splits.train), plan.splits.rows.multilabel)
-    if len(members) > 1 and networks and not networks[0].auto["refit"]:
+    if len(members) > 1 and networks and not networks[0].training_defaults(1)["refit"]:
         training = training.model_copy(update={"refit": config.training.refit})
     return replace(plan, config=config.model_copy(update={"training": training}))
 
@@ -120,14 +120,14 @@ def _starting_point(config: Config) -> Classifier | None:
         return None
     start = load(config.training.init_from, "cpu")
     saved, asked = start.model.settings, config.model
-    if not isinstance(saved, Network):
+    if not saved.stepped:
         raise InputError(
             f"training.init_from continues a single network, and {config.training.init_from} is a {saved.name}. "
             "Train on the old and new rows together."
         )
-    if asked == Blend():  # no model was named
+    if asked == BlendSettings():  # no model was named
         return start
-    defaults = type(asked)()
+    defaults = type(asked)(name=asked.name)
     differing = [
         key
         for key, value in asked

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import time
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
@@ -159,6 +160,10 @@ def execute(plan: Plan, path: Path, progress: Progress, world: World) -> Outcome
 
 def _spread(plan: Plan, path: Path, progress: Progress) -> Outcome:
     """The workers get the rows that were read here, and not the source."""
+    if b"__main__" in pickle.dumps(plan.config.model):
+        raise InputError(
+            "Other processes cannot import a network from the running script. Put it in a module of its own."
+        )
     shared = replace(plan, config=plan.config.model_copy(update={"data": Data(cache=plan.config.data.cache)}))
     return launch(
         plan.config.training, partial(execute, shared, path, Progress()), partial(execute, plan, path, progress)

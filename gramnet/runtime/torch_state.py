@@ -17,6 +17,7 @@ _OPERATIONS = {
     "cpu": (_BACKENDS.mkldnn.matmul, _BACKENDS.mkldnn.conv, _BACKENDS.mkldnn.rnn),
     "cuda": (_BACKENDS.cuda.matmul, _BACKENDS.cudnn.conv, _BACKENDS.cudnn.rnn),
 }
+GENERATOR_LOCK = threading.RLock()  # for whoever borrows torch's generator, and puts it back
 _LOCK = threading.Lock()
 _holders = 0
 _before: dict[Any, str] = {}

@@ -28,11 +28,17 @@ def training_batches(lengths: Array, size: int, seed: int, epoch: int) -> list[A
     return [batches[i] for i in random.permutation(len(batches))]
 
 
-def scoring_batches(lengths: Array, cells: int) -> Iterator[Array]:
-    """Longest first, with about `cells` ids to a batch, so that memory is bounded whatever the lengths."""
+def scoring_batches(lengths: Array, cells: int, own_width: bool = False) -> Iterator[Array]:
+    """Longest first, with about `cells` ids to a batch, so that memory is bounded whatever the lengths.
+
+    With `own_width`, a row is padded just as far as it would be alone, for a network that may not mask its padding.
+    """
     order = np.argsort(-lengths, kind="stable")
     start = 0
     while start < len(order):
         size = min(max(cells // padded_width(lengths[order[start]]), 1), max(cells // 64, 1))
+        if own_width:
+            width = padded_width(lengths[order[start]])
+            size = sum(padded_width(length) == width for length in lengths[order[start : start + size]].tolist())
         yield order[start : start + size]
         start += size

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gramnet.config.models import CharCnn, WordNetwork
+from gramnet.config.models import CharCnnSettings, VocabularySettings
 from gramnet.errors import InputError, require
 from gramnet.runtime.jit import Array
 from gramnet.runtime.ragged import Ragged, offsets_of
@@ -22,6 +22,7 @@ UNKNOWN, FIRST_WORD = 1, 2
 class Encoder(Protocol):
     size: int  # how many ids there are, padding included
     limit: int  # how many of a text's ids the network reads
+    reverse: bool = False  # whether it reads them last to first
 
     def whole(self, chunk: Texts) -> Ragged:
         """Every id of every text, as int32."""
@@ -36,24 +37,18 @@ def encode(encoder: Encoder, chunk: Texts) -> Ragged:
     """The ids that the network reads: each text's first `limit`."""
     ids = encoder.whole(chunk)
     ids = Ragged(ids.values, ids.starts, np.minimum(ids.ends, ids.starts + encoder.limit))
-    if isinstance(encoder, CharEncoder) and encoder.reverse:
+    if encoder.reverse:
         total = len(ids.values)
         return Ragged(ids.values[::-1].copy(), total - ids.ends, total - ids.starts)
     return ids
-
-
-def load_encoder(settings: WordNetwork | CharCnn, state: dict[str, Any]) -> Encoder:
-    if isinstance(settings, CharCnn):
-        return CharEncoder(settings)
-    return PieceEncoder(settings, state["tokenizer"]) if "tokenizer" in state else WordEncoder(settings, state["words"])
 
 
 def _known_counts(ids: Ragged) -> tuple[int, int]:
     return int((ids.values != UNKNOWN).sum()), len(ids.values)
 
 
-class WordEncoder:
-    def __init__(self, settings: WordNetwork, words: Sequence[str]) -> None:
+class WordEncoder(Encoder):
+    def __init__(self, settings: VocabularySettings, words: Sequence[str]) -> None:
         self.words, self.tokenizer = list(words), Tokenizer(settings)
         self.index = KeyIndex(hash_words(self.words))
         self.size, self.limit = FIRST_WORD + len(self.words), settings.max_tokens
@@ -82,14 +77,14 @@ def count_words(tokenizer: Tokenizer, texts: Texts) -> tuple[list[str], Array]:
     return [words[i] for i in order.tolist()], counts[order]
 
 
-def frequent_words(settings: WordNetwork, texts: Texts, note: Callable[[str], object] = str) -> list[str]:
+def frequent_words(settings: VocabularySettings, texts: Texts, note: Callable[[str], object] = str) -> list[str]:
     words, counts = count_words(Tokenizer(settings), texts)
     # In a handful of texts no word may come twice, and a network that knew none could not learn.
     wanted = np.arange(int((counts >= settings.min_count).sum()) or len(words))
     return words[: len(capped(wanted, counts, settings, note))]
 
 
-def capped(wanted: Array, counts: Array, settings: WordNetwork, note: Callable[[str], object]) -> Array:
+def capped(wanted: Array, counts: Array, settings: VocabularySettings, note: Callable[[str], object]) -> Array:
     """The first `max_words` of the wanted words. A cap that hides a hundredth of the text is reported."""
     if (lost := counts[wanted[settings.max_words :]].sum() / max(counts.sum(), 1)) >= 0.01:
         note(f"model.max_words keeps {settings.max_words:,} words, which leaves {lost:.0%} more of the text unknown.")
@@ -108,10 +103,10 @@ def piece_tokenizer(definition: str) -> Any:
         raise ValueError(f"the tokenizer cannot be read: {error}") from None
 
 
-class PieceEncoder:
+class PieceEncoder(Encoder):
     """A hub model's own tokenizer, so that its token table lines up."""
 
-    def __init__(self, settings: WordNetwork, definition: str) -> None:
+    def __init__(self, settings: VocabularySettings, definition: str) -> None:
         self.settings, self.definition, self.tokenizer = settings, definition, piece_tokenizer(definition)
         self.size, self.limit = FIRST_WORD + self.tokenizer.get_vocab_size(), settings.max_tokens
         if max(self.tokenizer.get_vocab().values(), default=0) + FIRST_WORD >= self.size:
@@ -141,10 +136,10 @@ class PieceEncoder:
         return {"tokenizer": self.definition}
 
 
-class CharEncoder:
+class CharEncoder(Encoder):
     """Slot i of the alphabet is id i + 1. A space or any other character is 0, the zero vector, like padding."""
 
-    def __init__(self, settings: CharCnn) -> None:
+    def __init__(self, settings: CharCnnSettings) -> None:
         self.size, self.limit = len(settings.alphabet) + 1, settings.length
         self.settings, self.reverse = settings, settings.reverse
         self.ids = np.zeros(max(map(ord, settings.alphabet)) + 2, np.int32)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gramnet.config.models import WordCnn
+from gramnet.config.models import WordCnnSettings
 from gramnet.errors import InputError, listing, require
 from gramnet.runtime.files import TextFile, is_readable
 from gramnet.runtime.jit import Array
@@ -99,7 +99,7 @@ def _token_table(tokenizer: Path, weights: Path) -> Vectors:
     except (OSError, safetensors.SafetensorError) as error:
         raise InputError(f"{weights} cannot be read ({error}). Download the model again.") from None
     try:
-        PieceEncoder(WordCnn(), definition := tokenizer.read_text("utf-8"))
+        PieceEncoder(WordCnnSettings(), definition := tokenizer.read_text("utf-8"))
     except ValueError as error:
         raise InputError(f"{tokenizer} cannot be used ({error}). Download the model again.") from None
     return Vectors([], table, definition)

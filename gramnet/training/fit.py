@@ -1,13 +1,14 @@
 """Splits to a calibrated classifier, for any kind of model."""
 
-import importlib
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 
 from gramnet.classifier import Classifier
 from gramnet.config import Config
-from gramnet.config.models import AnyModel, Blend, Network
+from gramnet.config.kinds import ModelSettings
+from gramnet.config.models import BlendSettings
 from gramnet.config.sections import Layout
 from gramnet.data.splits import Splits
 from gramnet.errors import undamaged
@@ -19,8 +20,6 @@ from gramnet.models import restore_model, shaped
 from gramnet.models.blend import BlendModel
 from gramnet.runtime.jit import Array
 from gramnet.training.job import Fitted, Job
-
-_FITTERS = {"linear": "linear.fit", "dv_ngram": "linear.dv_ngram"}
 
 
 def fit_classifier(config: Config, splits: Splits, job: Job) -> tuple[Classifier, Array]:
@@ -39,24 +38,20 @@ def fit_classifier(config: Config, splits: Splits, job: Job) -> tuple[Classifier
     return classifier, scores
 
 
-def fit_model(settings: AnyModel, splits: Splits, job: Job) -> Fitted:
-    if isinstance(settings, Blend):
-        return _fit_blend(settings, splits, job)
-    # Imported by name, so that only a network brings in torch and Lightning.
-    module = "neural.fit" if isinstance(settings, Network) else _FITTERS[settings.name]
-    return importlib.import_module(f"gramnet.training.{module}").fit(settings, splits, job)
+def fit_model(settings: ModelSettings, splits: Splits, job: Job) -> Fitted:
+    return resolve_name(settings.fitter)(settings, splits, job)
 
 
-def _fit_blend(settings: Blend, splits: Splits, job: Job) -> Fitted:
+def fit_blend(settings: BlendSettings, splits: Splits, job: Job) -> Fitted:
     members = [_fit_member(member, splits, job.member(i, member.name)) for i, member in enumerate(settings.members)]
     scores = [member.validation_scores for member in members]
     model = BlendModel([member.model for member in members], blend_weights(scores, splits.validation))
     return Fitted(model, model.combine(scores))
 
 
-def _fit_member(settings: AnyModel, splits: Splits, job: Job) -> Fitted:
+def _fit_member(settings: ModelSettings, splits: Splits, job: Job) -> Fitted:
     """A finished member is kept for a resumed run. A network's own checkpoints do that already."""
-    kept: Path | None = None if isinstance(settings, Network | Blend) else job.checkpoint("finished")
+    kept: Path | None = None if settings.stepped or settings.children else job.checkpoint("finished")
     if kept and job.world.first((kept / MANIFEST).exists):
         with undamaged(kept, "Delete it to fit this member again."):
             state, classes = read_folder(kept), len(splits.labels)

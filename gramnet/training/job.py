@@ -25,8 +25,7 @@ class Job:
     world: World = field(default_factory=World)
     checkpoints: Path | None = None
     cache: str | None = None
-    start: Model | None = None  # the model of training.init_from
-    start_labels: tuple[str, ...] = ()
+    start: tuple[Model, list[str]] | None = None  # the model of training.init_from, and its labels
     name: str = ""  # of a blend's member, such as "0-word_cnn"
 
     def member(self, number: int, model: str) -> "Job":

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gramnet import limits
-from gramnet.config.models import DvNgram
+from gramnet.config.models import DvNgramSettings
 from gramnet.data.rows import Rows
 from gramnet.data.splits import Splits
 from gramnet.errors import InputError
@@ -22,7 +22,7 @@ from gramnet.training.linear.fit import MANY_CLASSES, MOST_WEIGHTS
 NOISE_POWER = 0.75  # word2vec's
 
 
-def fit(settings: DvNgram, splits: Splits, job: Job) -> Fitted:
+def fit(settings: DvNgramSettings, splits: Splits, job: Job) -> Fitted:
     job, classes = job.alone(), len(splits.labels)
     model = _fit_rows(settings, splits.train, classes, job, "train")
     scores = model.scores(splits.validation.texts)
@@ -33,7 +33,7 @@ def fit(settings: DvNgram, splits: Splits, job: Job) -> Fitted:
     return Fitted(model, scores)
 
 
-def _fit_rows(settings: DvNgram, rows: Rows, classes: int, job: Job, stage: str) -> DvNgramModel:
+def _fit_rows(settings: DvNgramSettings, rows: Rows, classes: int, job: Job, stage: str) -> DvNgramModel:
     ngrams, k = ngram_settings(settings), rows.score_columns(classes)
     columns, counts = Columns.fit(ngrams, rows.texts)
     totals = frequencies(columns, [counts] if counts else [])
@@ -70,7 +70,7 @@ def _fit_rows(settings: DvNgram, rows: Rows, classes: int, job: Job, stage: str)
     return model
 
 
-def _first_outputs(settings: DvNgram, columns: Columns, job: Job) -> tuple[DvNgram, np.ndarray]:
+def _first_outputs(settings: DvNgramSettings, columns: Columns, job: Job) -> tuple[DvNgramSettings, np.ndarray]:
     """Zeros, or for single words their pretrained vectors."""
     if not settings.vectors:
         limits.check_weights(len(columns) * settings.dim, "Lower model.max_features or model.dim.")

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from gramnet import limits
-from gramnet.config.models import Linear
+from gramnet.config.models import LinearSettings
 from gramnet.data.splits import Splits
 from gramnet.evaluation.calibration import quick_scores
 from gramnet.models.linear import LinearModel, apply
@@ -38,7 +38,7 @@ class _Solved:
     passes: int
 
 
-def fit(settings: Linear, splits: Splits, job: Job) -> Fitted:
+def fit(settings: LinearSettings, splits: Splits, job: Job) -> Fitted:
     started, texts, classes = time.perf_counter(), splits.train.texts, len(splits.labels)
     refit = job.training.resolved(settings, len(splits.train)).refit and len(splits.validation) > 0
     words, chars = (
@@ -68,7 +68,7 @@ def fit(settings: Linear, splits: Splits, job: Job) -> Fitted:
     sparse = many and (size * classes > MOST_WEIGHTS or len(both) * classes > MOST_DUALS)
     held = counts.rows(len(splits.train), len(both)) if counts else columns.count_all(splits.validation.texts)
 
-    def solve(stage: tuple[str, int], form: tuple[Linear, bool]) -> _Solved:
+    def solve(stage: tuple[str, int], form: tuple[LinearSettings, bool]) -> _Solved:
         (name, rows), (settings, sparse) = stage, form
         feed = Feed(both.take(slice(rows)), columns, counts and counts.rows(0, rows), per_byte, solo.world)
         return _solve(columns, settings, feed, classes, sparse, solo, name)
@@ -104,7 +104,9 @@ def fit(settings: Linear, splits: Splits, job: Job) -> Fitted:
     return Fitted(model, scores)
 
 
-def _solve(columns: Columns, settings: Linear, feed: Feed, classes: int, sparse: bool, job: Job, stage: str) -> _Solved:
+def _solve(
+    columns: Columns, settings: LinearSettings, feed: Feed, classes: int, sparse: bool, job: Job, stage: str
+) -> _Solved:
     k = feed.rows.score_columns(classes)
     solved = _vocabulary(columns, settings, feed, None if sparse else MOST_WEIGHTS // k, job)
     idf, kept, places = solved.idf, solved.kept, _places(solved)
@@ -145,7 +147,7 @@ def _solve(columns: Columns, settings: Linear, feed: Feed, classes: int, sparse:
     return replace(solved, weights=weights, passes=passes)
 
 
-def _vocabulary(columns: Columns, settings: Linear, feed: Feed, most: int | None, job: Job) -> _Solved:
+def _vocabulary(columns: Columns, settings: LinearSettings, feed: Feed, most: int | None, job: Job) -> _Solved:
     """The n-grams that get weights: `most` of them, unless the settings give a size of their own."""
     totals = job.world.sum(frequencies(columns, (counts for _, counts in feed.blocks())))
     most = None if settings.max_features or settings.hash_bits else most

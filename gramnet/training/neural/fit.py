@@ -15,6 +15,7 @@ from torch import nn
 from gramnet.data.rows import Rows
 from gramnet.data.splits import Splits
 from gramnet.errors import InputError, TrainingError
+from gramnet.models.initial import initial_network
 from gramnet.models.layers import word_vectors
 from gramnet.models.network import NetworkModel
 from gramnet.models.runtime import choose_device
@@ -24,7 +25,6 @@ from gramnet.text.thesaurus import Thesaurus
 from gramnet.training.job import Fitted, Job
 from gramnet.training.neural.learner import Halted, Learner, Lesson
 from gramnet.training.neural.process import contained, reusing_memory
-from gramnet.training.neural.start import start_network
 from gramnet.training.world import World
 
 
@@ -39,7 +39,9 @@ def fit(settings: Any, splits: Splits, job: Job) -> Fitted:
     thesaurus = Thesaurus(job.training.thesaurus) if job.training.thesaurus else None
 
     def stage(name: str, rows: Rows, validation: Rows, epochs: int) -> tuple[NetworkModel, int]:
-        sized, encoder, network = start_network(settings, rows.texts, splits.labels, job)
+        sized, encoder, network = initial_network(
+            settings, rows.texts, splits.labels, job.training.seed, job.progress.note, job.start
+        )
         plain = cache(lambda: encode_all(encoder, sized, rows.texts, job.cache))
 
         def ids(epoch: int) -> Ragged:
@@ -48,7 +50,7 @@ def fit(settings: Any, splits: Splits, job: Job) -> Fitted:
             return encode_all(encoder, sized, thesaurus.augment(rows.texts, job.training.seed, epoch))
 
         held = encode_all(encoder, sized, validation.texts)
-        lesson = Lesson(name, ids, rows, held, validation, encoder.limit, len(splits.labels), epochs)
+        lesson = Lesson(name, ids, rows, held, validation, sized, encoder.limit, len(splits.labels), epochs)
         learner = run_lesson(
             network, lesson, replace(job, training=job.training.model_copy(update={"epochs": epochs})), device
         )

@@ -16,12 +16,12 @@ from torch import Tensor, nn
 from gramnet.data.rows import Rows
 from gramnet.errors import InputError, TrainingError, undamaged
 from gramnet.evaluation.calibration import quick_scores
-from gramnet.models.network import CPU_CELLS, GPU_CELLS, score_in_batches
+from gramnet.models.network import CPU_CELLS, GPU_CELLS, batch_width, score_in_batches
 from gramnet.models.runtime import as_forward
 from gramnet.runtime.atomic import replacing
 from gramnet.runtime.jit import Array
 from gramnet.runtime.ragged import Ragged
-from gramnet.text.batches import padded_width, training_batches
+from gramnet.text.batches import training_batches
 from gramnet.training.job import Job
 from gramnet.training.neural.optimizers import load_optimizer, make_optimizers, rate_share
 from gramnet.training.neural.step import Stepper, batch_arrays
@@ -49,6 +49,7 @@ class Lesson:
     rows: Rows
     validation_ids: Ragged
     validation: Rows
+    settings: Any
     limit: int
     classes: int
     epochs: int
@@ -90,7 +91,7 @@ class Learner(lightning.LightningModule):
             mine = batch[world.rank :: world.size]
             share = world.size / max(len(batch), min(self.size, len(rows)) / 2) if len(mine) else 0.0
             mine = mine if len(mine) else batch[:1]  # a rank with no row still joins the all-reduce, with weight 0
-            padded = ids.take(mine).padded(min(padded_width(lengths[mine[0]]), self.lesson.limit))
+            padded = ids.take(mine).padded(batch_width(lengths[mine[0]], self.lesson.settings, self.lesson.limit))
             return batch_arrays(padded, rows.targets[mine], None if rows.weights is None else rows.weights[mine], share)
 
         together = GPU_BATCHES if self.device.type == "cuda" and world.size == 1 else 1
@@ -179,7 +180,9 @@ class Learner(lightning.LightningModule):
         mine, cells = slice(world.rank, None, world.size), CPU_CELLS if self.device.type == "cpu" else GPU_CELLS
         scores = np.zeros((len(lesson.validation), lesson.classes), np.float32)
         forward = as_forward(self.network.eval(), self.device)
-        scores[mine] = score_in_batches(forward, lesson.validation_ids.take(mine), lesson.limit, lesson.classes, cells)
+        scores[mine] = score_in_batches(
+            forward, lesson.validation_ids.take(mine), lesson.settings, lesson.limit, lesson.classes, cells
+        )
         self.network.train()
         return world.sum(scores)
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from gramnet.config import Training
+from gramnet.models.layers import output_layer
 from gramnet.runtime.jit import Array
 from gramnet.training.neural.optimizers import clip_gradients
 
@@ -108,7 +109,9 @@ class Stepper:
         for parameter in self.parameters:
             parameter.grad = None
         if self.training.max_norm:
-            self.network.get_parameter("head.output.weight").data.renorm_(2, 0, self.training.max_norm)
+            output_layer(self.network, logits.shape[1], "training.max_norm").weight.data.renorm_(
+                2, 0, self.training.max_norm
+            )
         return loss.detach()
 
     def _warm_up(self, inputs: list[Tensor]) -> Tensor:

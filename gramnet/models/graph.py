@@ -9,21 +9,22 @@ import numpy as np
 import torch
 
 from gramnet.errors import require
-from gramnet.folder import Graph
-from gramnet.models.network import NetworkModel
+from gramnet.models import Graph
+from gramnet.models.network import NetworkModel, batch_width
 from gramnet.models.runtime import load_network
 
 OPSET = 18
 
 
-def trace(model: NetworkModel, path: str, saved: dict[str, Any]) -> Graph:
+def trace(model: NetworkModel, path: str, saved: dict[str, Any]) -> tuple[Graph, list[str]]:
     """`saved` holds the weights as they will be written under `path`: arrays, or int8 arrays with their scales.
 
+    Returns the graph, and the names of the weights that it uses.
     The graph takes `ids`, [batch, length] int64 padded on the right with 0, and gives `scores`, [batch, classes].
     """
     onnx = require("onnx", "onnx")
     network = load_network(model.settings, model.weights, model.encoder.size, model.classes)
-    example = torch.ones(2, min(model.encoder.limit, 7), dtype=torch.int64)
+    example = torch.ones(2, batch_width(7, model.settings, model.encoder.limit), dtype=torch.int64)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         # The tracer keeps every length free. The newer exporter fixes an LSTM's length on its second use in a process.
@@ -32,6 +33,8 @@ def trace(model: NetworkModel, path: str, saved: dict[str, Any]) -> Graph:
             dynamic_axes={"ids": {0: "batch", 1: "length"}, "scores": {0: "batch"}}, opset_version=OPSET, dynamo=False,
             export_params=False, do_constant_folding=False,
         )  # fmt: skip
+
+    inputs = [each.name for each in onnx.load_from_string(traced.getvalue()).graph.input[1:]]  # every weight is one
 
     def build(file: str, content: bytes) -> bytes:
         proto = onnx.load_from_string(traced.getvalue())
@@ -48,7 +51,10 @@ def trace(model: NetworkModel, path: str, saved: dict[str, Any]) -> Graph:
                 tensor.external_data.add(key=key, value=str(value))
             return name
 
-        for name in [each.name for each in graph.input[1:]]:  # every weight was traced as an input
+        for name in inputs:
+            if name not in saved:  # a buffer that the constructor works out
+                graph.initializer.append(onnx.numpy_helper.from_array(network.get_buffer(name).numpy(), name))
+                continue
             if isinstance(weights := saved[name], np.ndarray):
                 point(name, weights)
                 continue
@@ -61,4 +67,4 @@ def trace(model: NetworkModel, path: str, saved: dict[str, Any]) -> Graph:
         del graph.input[1:]
         return proto.SerializeToString()
 
-    return Graph(model.settings.name, build)
+    return Graph(model.settings.name.lower(), build), [name for name in inputs if name in saved]

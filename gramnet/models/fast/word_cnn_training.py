@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gramnet.models.lanes import LANES, add, if_at_least, load, repeat, store
+from gramnet.models.fast.lanes import LANES, add, if_at_least, load, repeat, store
 from gramnet.runtime.jit import Array, kernel, prefetch
 
 

@@ -1,16 +1,20 @@
 """The word CNN's prediction on a CPU, without torch."""
 
+import hashlib
+import sys
 from dataclasses import dataclass
-from itertools import accumulate
+from importlib import resources
+from typing import Any
 
 import numpy as np
 
-from gramnet.config.models import WordCnn
+from gramnet.config.models import WordCnnSettings
 from gramnet.models import shaped
-from gramnet.models.lanes import LANES, add, if_at_least, load, repeat, store
-from gramnet.models.product import for_product, product
+from gramnet.models.fast.lanes import LANES, add, if_at_least, load, repeat, store
+from gramnet.models.fast.product import for_product, product
+from gramnet.models.word_cnn_weights import as_taps, tap_bounds
 from gramnet.runtime.jit import Array, kernel, prefetch
-from gramnet.runtime.ragged import Ragged
+from gramnet.runtime.ragged import Ragged, offsets_of
 from gramnet.runtime.threads import in_threads
 
 TABLE_BYTES = 1 << 30  # the most that is kept of the words' projections
@@ -21,13 +25,37 @@ NEW_WORD_WORK = 100
 HEAD_ROWS = 256
 
 
-def tap_bounds(settings: WordCnn) -> list[int]:
-    """Rows bounds[d] to bounds[d + 1] of the taps multiply the token d places before a window's end.
+# Of the source files whose function the tests have shown this kernel to compute.
+NETWORK_SOURCES, CHECKED_DIGEST = ("word_cnn.py", "layers.py"), "9300a3cb9a05408f"
 
-    Filters go from widest to narrowest, so those that reach back d places are always the first ones.
-    """
-    widths = settings.kernel_sizes
-    return [0, *accumulate(settings.filters * sum(width > back for width in widths) for back in range(max(widths)))]
+
+def kernel_for(
+    settings: WordCnnSettings, weights: dict[str, Array], words: int, classes: int, trusted: bool
+) -> "WordCnnKernel | None":
+    """None where the network's `forward` is not the kernel's function. As shipped, that is known without torch."""
+    untouched = settings.home and settings.home not in sys.modules and source_digest() == CHECKED_DIGEST
+    return WordCnnKernel(settings, weights, words, classes) if trusted or untouched or _agrees(settings) else None
+
+
+def source_digest() -> str:
+    folder = resources.files("gramnet.models")
+    sources = "".join((folder / name).read_text("utf-8") for name in NETWORK_SOURCES if (folder / name).is_file())
+    return hashlib.sha256(sources.encode()).hexdigest()[:16]
+
+
+def _agrees(settings: WordCnnSettings) -> bool:
+    import torch
+
+    from gramnet.models.fast import agreement
+    from gramnet.models.fast.word_cnn import Projected
+
+    def check(small: WordCnnSettings, network: Any, _: Any, ids: Any) -> None:
+        weights = {name: value.numpy() for name, value in network.state_dict().items()}
+        rows = Ragged.of(ids[ids != 0].int().numpy(), offsets_of((ids != 0).sum(1).numpy()))
+        scores = WordCnnKernel(small, weights, agreement.IDS, agreement.CLASSES).scores(rows)
+        agreement.assert_close(torch.from_numpy(scores), network.eval()(ids))
+
+    return agreement.agrees(settings, Projected, check)
 
 
 @dataclass(frozen=True)
@@ -51,19 +79,22 @@ class WordCnnKernel:
     All texts pass one strip of filters before the next, so that the strip's part of the table stays in the cache.
     """
 
-    def __init__(self, settings: WordCnn, weights: dict[str, Array], words: int, classes: int) -> None:
+    def __init__(self, settings: WordCnnSettings, weights: dict[str, Array], words: int, classes: int) -> None:
         bounds = tap_bounds(settings)
         self.vectors = shaped(weights["table.tuned.weight"], words, settings.dim)
         if settings.tuning == "both":
             self.vectors = self.vectors + shaped(weights["table.frozen"], words, settings.dim)
-        self.banks, self.reach = _banks(shaped(weights["taps"], bounds[-1], settings.dim), bounds), len(bounds) - 2
+        taps, bias = as_taps(settings, weights)
+        self.banks, self.reach = _banks(taps, bounds), len(bounds) - 2
         hidden = settings.hidden or ()
         names = [*(f"head.hidden.{i}" for i in range(len(hidden))), "head.output"]
         sizes = [bounds[1], *hidden, classes]
         shapes = zip(names, sizes[1:], sizes, strict=False)
         self.matrices = [for_product(shaped(weights[f"{name}.weight"], *shape)) for name, *shape in shapes]
-        keys = ["bias", *(f"{name}.bias" for name in names)]
-        self.biases = [shaped(weights[key], size) for key, size in zip(keys, sizes, strict=True)]
+        self.biases = [
+            bias,
+            *(shaped(weights[f"{name}.bias"], size) for name, size in zip(names, sizes[1:], strict=True)),
+        ]
         self.columns = -(-bounds[1] // LANES) * LANES
         # Id 0 is padding, whose projections are zero. A vocabulary too large to keep is projected anew for each run.
         self.known = np.arange(words) == 0

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from gramnet.config import Config
-from gramnet.config.models import CharCnn, Ngrams, Tokenizing, WordCnn, WordNetwork, leaves
+from gramnet.config.kinds import ModelSettings
+from gramnet.config.models import Ngrams, Tokenizing, WordCnnSettings
 from gramnet.data.labels import label_order
 from gramnet.data.rows import SPLITS, Corpus, read_corpus
 from gramnet.data.sources import open_source
 from gramnet.data.table import Note
+from gramnet.models.network import fit_encoder
 from gramnet.runtime.jit import Array
-from gramnet.text.encoders import CharEncoder, Encoder, WordEncoder, frequent_words
 from gramnet.text.features import Columns, frequencies
 from gramnet.text.texts import Texts
 from gramnet.text.tokenizer import Tokenizer
@@ -48,8 +49,8 @@ class Inspection:
 def inspect_source(config: Config, order: int, note: Note) -> Inspection:
     corpus = read_corpus(open_source(config.data, note), note)
     rows, texts = corpus.rows, corpus.rows.texts
-    members = leaves(config.model)
-    network = next((member for member in members if isinstance(member, WordNetwork | CharCnn)), WordCnn())
+    members = config.model.leaves
+    network = next((member for member in members if member.stepped), WordCnnSettings())
     first = members[0] if isinstance(members[0], Tokenizing) else Tokenizing()
     tokenizing = first.model_dump(include=set(Tokenizing.model_fields))
     lengths = np.concatenate(list(texts.map(lambda chunk: np.diff(Tokenizer(first)(chunk).offsets))))
@@ -109,15 +110,11 @@ def _copies(corpus: Corpus) -> tuple[int, Array]:
     return len(firsts), np.sort(firsts[np.unique(bundles[differs.any(1) if differs.ndim == 2 else differs])])
 
 
-def _rates(network: WordNetwork | CharCnn, texts: Texts, trained: Array) -> dict[str, float]:
+def _rates(network: ModelSettings, texts: Texts, trained: Array) -> dict[str, float]:
     """What a network would not know in new texts, and how many texts it would cut short."""
     if trained.all() or not trained.any():
         trained = np.arange(len(texts)) % 10 != 9
-    encoder: Encoder = (
-        CharEncoder(network)
-        if isinstance(network, CharCnn)
-        else WordEncoder(network, frequent_words(network, texts.take(trained)))
-    )
+    encoder = fit_encoder(network, texts.take(trained))
     known, total = np.sum(list(texts.take(~trained).map(encoder.coverage)), axis=0).tolist()
     cut = sum(texts.map(lambda chunk: int((encoder.whole(chunk).lengths > encoder.limit).sum())))
     return {"unknown_rate": (total - known) / max(total, 1), "truncation_rate": cut / len(texts)}

@@ -1,20 +1,24 @@
 """A network before its first step: its encoder, and weights that are random, pretrained or continued."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from gramnet.config.models import CharCnn
+from gramnet.config.models import WordNetworkSettings
+from gramnet.data.table import Note
 from gramnet.errors import InputError
-from gramnet.models import module_of
-from gramnet.models.network import NetworkModel
+from gramnet.models import Model
+from gramnet.models.fast.agreement import accelerate
+from gramnet.models.layers import WordTable, output_layer
+from gramnet.models.network import NetworkModel, fit_encoder
+from gramnet.models.registry import build
 from gramnet.models.runtime import outline
 from gramnet.runtime.jit import Array
 from gramnet.text.encoders import (
     FIRST_WORD,
-    CharEncoder,
     Encoder,
     PieceEncoder,
     WordEncoder,
@@ -25,69 +29,78 @@ from gramnet.text.encoders import (
 from gramnet.text.texts import Texts
 from gramnet.text.tokenizer import Tokenizer
 from gramnet.text.vectors import load_vectors
-from gramnet.training.job import Job
 
 LEAST_COVERAGE = 0.25
 SAMPLE_BYTES = 256 << 20  # enough text to find the commonest words
 
 
-def start_network(settings: Any, texts: Texts, labels: list[str], job: Job) -> tuple[Any, Encoder, nn.Module]:
-    """The settings come back with the size of any pretrained vectors."""
-    old = job.start if isinstance(job.start, NetworkModel) else None
-    texts = texts.sample(SAMPLE_BYTES)
-    rows, table = np.zeros(0, int), None
-    if isinstance(settings, CharCnn):
-        encoder: Encoder = CharEncoder(settings)
+def initial_network(
+    settings: Any,
+    texts: Texts,
+    labels: list[str],
+    seed: int,
+    note: Note,
+    start: tuple[Model, Sequence[str]] | None = None,
+) -> tuple[Any, Encoder, nn.Module]:
+    """`start` is a model to continue, with its labels. The settings come back with any pretrained vectors' size."""
+    old = start[0] if start and isinstance(start[0], NetworkModel) else None
+    texts, rows, table = texts.sample(SAMPLE_BYTES), np.zeros(0, int), None
+    if old and isinstance(old.encoder, WordEncoder):
+        words = dict.fromkeys([*old.encoder.words, *frequent_words(settings, texts, note)])
+        encoder: Encoder = WordEncoder(settings, list(words))
     elif old:
         encoder = old.encoder
-        if isinstance(encoder, WordEncoder):
-            encoder = WordEncoder(
-                settings, list(dict.fromkeys([*encoder.words, *frequent_words(settings, texts, job.progress.note)]))
-            )
-    elif settings.vectors:
-        encoder, rows, table = _pretrained(settings, texts, job)
+    elif isinstance(settings, WordNetworkSettings) and settings.vectors:
+        encoder, rows, table = _pretrained(settings, texts, note)
         if settings.is_set("dim") and settings.dim != table.shape[1]:
-            job.progress.note(f"model.dim has no effect: the pretrained vectors have the size {table.shape[1]}.")
+            note(f"model.dim has no effect: the pretrained vectors have the size {table.shape[1]}.")
         settings = settings.model_copy(update={"dim": table.shape[1]})
     else:
-        encoder = WordEncoder(settings, frequent_words(settings, texts, job.progress.note))
+        encoder = fit_encoder(settings, texts, note)
     _check_coverage(settings, encoder, texts)
     outline(settings, encoder.size, len(labels))
-    torch.default_generator.manual_seed(job.training.seed)
-    network = module_of(settings).Network(settings, encoder.size, len(labels))
-    for name, weights in network.state_dict().items():
-        if table is not None and name.startswith("table."):
+    torch.default_generator.manual_seed(seed)
+    network = build(settings, encoder.size, len(labels))
+    for module in network.modules() if table is not None else ():
+        for weights in module.state_dict().values() if isinstance(module, WordTable) else ():
             weights[rows] = torch.from_numpy(table)
-        if old:  # new words and new labels keep their fresh rows
-            is_output = name.startswith("head.output.")
-            place = [labels.index(label) for label in job.start_labels] if is_output else slice(len(old.weights[name]))
-            weights[place] = torch.from_numpy(old.weights[name])
+    if start and old:
+        _continue(network, old, [labels.index(label) for label in start[1]], len(labels))
+    accelerate(network, settings)
     return settings, encoder, network
 
 
-def _pretrained(settings: Any, texts: Texts, job: Job) -> tuple[Encoder, Array, Array]:
+def _continue(network: nn.Module, old: NetworkModel, places: list[int], classes: int) -> None:
+    """New words and new labels keep their fresh rows."""
+    output = list(output_layer(network, classes, "training.init_from").parameters())
+    for name, weights in network.state_dict(keep_vars=True).items():
+        saved = torch.from_numpy(old.weights[name]).to(weights.dtype)
+        weights.data[places if any(weights is each for each in output) else tuple(map(slice, saved.shape))] = saved
+
+
+def _pretrained(settings: Any, texts: Texts, note: Note) -> tuple[Encoder, Array, Array]:
     """The encoder, the ids that have a pretrained vector, and those vectors."""
     tokenizer = Tokenizer(settings)
     words, counts = count_words(tokenizer, texts)
     vectors = load_vectors(settings.vectors, tokenizer, set(words), settings.vector_words)
     if vectors.tokenizer:
         for key in filter(settings.is_set, ("stem", "lemmatize", "min_count", "max_words", "vector_words")):
-            job.progress.note(f"model.{key} has no effect: {settings.vectors} brings its own tokenizer.")
+            note(f"model.{key} has no effect: {settings.vectors} brings its own tokenizer.")
         pieces = PieceEncoder(settings, vectors.tokenizer)
         table = vectors.table[: pieces.size - FIRST_WORD]
         known, total = np.sum(list(texts.sample(1 << 20).map(pieces.coverage)), axis=0)
-        job.progress.note(
+        note(
             f"{settings.vectors}: {len(table):,} vectors of size {table.shape[1]}; "
             f"coverage {known / max(total, 1):.1%} of tokens."
         )
         return pieces, FIRST_WORD + np.arange(len(table)), table
     places = {word: row for row, word in enumerate(vectors.words)}
     has_vector = np.array([word in places for word in words], bool)
-    job.progress.note(
+    note(
         f"{settings.vectors}: vectors of size {vectors.table.shape[1]} for {has_vector.sum():,} of {len(words):,} "
         f"training words; coverage {counts[has_vector].sum() / max(counts.sum(), 1):.1%} of tokens."
     )
-    chosen = capped(np.flatnonzero(has_vector | (counts >= settings.min_count)), counts, settings, job.progress.note)
+    chosen = capped(np.flatnonzero(has_vector | (counts >= settings.min_count)), counts, settings, note)
     vocabulary = list(dict.fromkeys([*(words[i] for i in chosen.tolist()), *vectors.words[: settings.vector_words]]))
     found = [(FIRST_WORD + i, places[word]) for i, word in enumerate(vocabulary) if word in places]
     ids, rows = np.array(found, int).reshape(-1, 2).T
@@ -96,7 +109,7 @@ def _pretrained(settings: Any, texts: Texts, job: Job) -> tuple[Encoder, Array, 
 
 def _check_coverage(settings: Any, encoder: Encoder, texts: Texts) -> None:
     known, total = np.sum(list(texts.sample(1 << 20).map(encoder.coverage)), axis=0)
-    if isinstance(settings, CharCnn) and known < LEAST_COVERAGE * max(total, 1):
+    if settings.reads == "characters" and known < LEAST_COVERAGE * max(total, 1):
         raise InputError(
             f"The alphabet covers {known / max(total, 1):.1%} of the training texts' characters, "
             "so the model would see "
