@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from gramnet.training.neural.learner import Halted, Lesson
+from gramnet.training.neural.step import uses_bf16
 from torch.nn import functional as F
 
 from benchmarks.common import arguments, best_seconds, plan_of, print_header, print_row
@@ -27,9 +29,7 @@ from gramnet.text.texts import Texts
 from gramnet.training.board import Board
 from gramnet.training.job import Job
 from gramnet.training.neural.fit import run_lesson
-from gramnet.training.neural.learner import Halted, Lesson
 from gramnet.training.neural.process import contained
-from gramnet.training.neural.step import uses_bf16
 from gramnet.training.progress import Progress
 
 # Batches timed on a CPU for textbook, tuned and gramnet: some seconds of each. A GPU runs many more.

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gramnet.api import benchmark, compare, explain, export, inspect, predict
     from gramnet.classifier import Classifier, load
     from gramnet.config import Config
     from gramnet.errors import InputError, TrainingError
@@ -21,9 +22,15 @@ __all__ = [
     "NgramVectorizer",
     "TextClassifier",
     "TrainingError",
+    "benchmark",
+    "compare",
     "evaluate",
+    "explain",
+    "export",
+    "inspect",
     "load",
     "network",
+    "predict",
     "train",
 ]
 
@@ -38,7 +45,7 @@ _HOMES = {
     "load": "classifier",
     "network": "models.registry",
     "train": "runs.run",
-}
+} | dict.fromkeys(("benchmark", "compare", "explain", "export", "inspect", "predict"), "api")
 
 
 def __getattr__(name: str) -> Any:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,12 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from gramnet import limits
-from gramnet.config import Config, Decision
+from gramnet.config import Config, Data, Decision
 from gramnet.config.models import UnregisteredSettings
 from gramnet.config.sections import Layout
-from gramnet.data.columns import user_blocks
-from gramnet.errors import InputError
+from gramnet.data.columns import texts_of, user_blocks
+from gramnet.data.sources import is_table, read_object
+from gramnet.errors import InputError, listing
 from gramnet.folder import MANIFEST, check_apart_from_runs, pack, read_folder, write_folder
 from gramnet.label_sets import SetRules
 from gramnet.models import Model, State, restore_model, shaped
@@ -29,28 +31,37 @@ CALIBRATED_CELLS = 1 << 16  # to a thread at a time
 Prediction = str | list[str] | None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Classifier:
     """A model, its label names, and the calibration and thresholds fitted for it. Several threads may call it."""
 
-    model: Model = field(repr=False)
+    model: Model
     labels: list[str]
-    layout: Layout = field(default_factory=Layout, repr=False)
+    layout: Layout = field(default_factory=Layout)
     temperature: float = 1.0
-    offsets: Array | None = field(default=None, repr=False)  # multi-label: [labels] added to the logits
-    thresholds: Array | None = field(default=None, repr=False)  # multi-label: [labels] the probability that says yes
+    offsets: Array | None = None  # multi-label: [labels] added to the logits
+    thresholds: Array | None = None  # multi-label: [labels] the probability that says yes
     abstain_below: float | None = None
-    users: Array | None = field(default=None, repr=False)  # the hashed ids that have weights of their own
+    users: Array | None = None  # the hashed ids that have weights of their own
     run: Path | None = None  # the run folder that it came from, if any
-    set_rules: SetRules = field(default_factory=SetRules, repr=False)  # multi-label
-    decision: Decision | None = field(default=None, repr=False)  # the target that `abstain_below` meets
+    set_rules: SetRules = field(default_factory=SetRules)  # multi-label
+    decision: Decision | None = None  # the target that `abstain_below` meets
+
+    def __repr__(self) -> str:
+        run = f", run='{self.run}'" if self.run else ""
+        return f"Classifier({self.model.settings.name}, {len(self.labels):,} labels: {listing(self.labels, 4)}{run})"
 
     @property
     def multilabel(self) -> bool:
         return self.thresholds is not None
 
     def predict(self, texts: Iterable[str], users: Iterable[Any] | None = None) -> list[Prediction]:
-        """A label for each text: a list of labels for multi-label data, and None where the model abstains."""
+        """A label for each text: a list of labels for multi-label data, and None where the model abstains.
+
+        Args:
+            texts: A text, a sequence of them, or a data frame or dict with the model's own text columns.
+            users: For a personalised model, each text's user, or None for no user.
+        """
         return [name for block in self._blocks(texts, users) for name in self.name(*self.choose(block))]
 
     def predict_proba(self, texts: Iterable[str], users: Iterable[Any] | None = None) -> Array:
@@ -58,6 +69,14 @@ class Classifier:
         return np.concatenate([self.probabilities(block) for block in self._blocks(texts, users)])
 
     def _blocks(self, texts: Iterable[str], users: Iterable[Any] | None) -> Iterator[Texts]:
+        if is_table(texts):
+            if users is not None:
+                raise InputError(
+                    "A table brings its users in a column of its own. Leave out users=, or pass a list of texts."
+                )
+            data = Data(**dict(self.layout))
+            blocks = (texts_of(table, data) for table in read_object(texts, f"the {type(texts).__name__}"))
+            return chain(blocks, [Texts.of([])])
         return user_blocks(texts, users, self.layout.escaped_newlines, BLOCK_ROWS)
 
     def slices(self, rows: int) -> list[slice]:
@@ -177,8 +196,19 @@ class _Saved(BaseModel):
     set_rules: SetRules = SetRules()
 
 
+def as_classifier(model: Classifier | str | os.PathLike[str], device: str = "auto") -> Classifier:
+    return model if isinstance(model, Classifier) else load(model, device)
+
+
 def load(folder: str | os.PathLike[str], device: str = "auto") -> Classifier:
-    """Open a run, its `model` folder, a saved classifier or an exported one."""
+    """Open a trained model.
+
+    Args:
+        folder: A run, its `model` folder, a saved classifier or an exported one.
+        device: Where networks run: cpu, cuda or mps. `auto` takes the first of the last two that gives right results.
+    """
+    if device not in ("auto", "cpu", "cuda", "mps"):
+        raise InputError(f"The device is '{device}'. Choose from: auto, cpu, cuda, mps.")
     path = Path(folder).expanduser()
     is_run = (path / "model" / MANIFEST).exists()
     model = path / "model" if is_run else path

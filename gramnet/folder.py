@@ -12,8 +12,8 @@ import safetensors.numpy
 
 from gramnet import limits
 from gramnet.errors import InputError
-from gramnet.runtime.atomic import begins, head, replacing
 from gramnet.models import Graph
+from gramnet.runtime.atomic import begins, head, replacing
 from gramnet.runtime.jit import Array
 from gramnet.text.hashing import HASH
 

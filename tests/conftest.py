@@ -119,10 +119,10 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if precision := config.getoption("--precision"):
-        from gramnet.training.neural import step
+        from gramnet.runtime import devices
 
-        chosen = step.uses_bf16
-        step.uses_bf16 = lambda asked, device: chosen(precision if asked == "auto" else asked, device)
+        chosen = devices.uses_bf16
+        devices.uses_bf16 = lambda asked, device: chosen(precision if asked == "auto" else asked, device)
     config.addinivalue_line("markers", "cuda: needs an NVIDIA GPU")
 
 

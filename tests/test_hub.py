@@ -1,9 +1,11 @@
 """The real `datasets` code, on local Parquet copies with each benchmark's schema."""
 
+import http.server
 import io
-import socket
 import tarfile
+import threading
 from dataclasses import replace
+from pathlib import Path
 
 import datasets
 import pytest
@@ -58,7 +60,7 @@ def test_each_benchmark_trains_and_evaluates(name, tmp_path, monkeypatch):
     classifier = gramnet.train(data=name, model="linear")
     result = gramnet.evaluate(classifier)
     assert classifier.labels == sorted(NAMES) and result.examples == 30 and result.accuracy > 0.9
-    assert classifier.layout.escaped_newlines == name.startswith(("yelp", "yahoo", "sogou"))
+    assert classifier.layout.escaped_newlines == name.startswith(("yelp", "yahoo", "sogou", "amazon"))
     assert not result.published
 
 
@@ -85,7 +87,28 @@ def test_a_repositorys_only_split_is_train():
     assert gramnet.evaluate(gramnet.train(data=only, model="linear")).examples == 9
 
 
-def test_amazon_full_comes_from_its_archive(tmp_path, monkeypatch):
+@pytest.fixture
+def unreliable_server():
+    """Serves amazon.tgz on the loopback, and breaks the first transfer off."""
+    asked = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(content := Path("amazon.tgz").read_bytes())
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content if len(asked) > 1 else content[:100])
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/amazon.tgz"
+        server.shutdown()
+    assert len(asked) == 2
+
+
+def test_amazon_full_comes_from_its_archive(tmp_path, monkeypatch, unreliable_server):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
     with tarfile.open(tmp_path / "amazon.tgz", "w:gz") as archive:
         for name, count in (("csv/train.csv", 90), ("csv/test.csv", 30), ("../outside.txt", 1)):
             lines = "".join(
@@ -97,17 +120,17 @@ def test_amazon_full_comes_from_its_archive(tmp_path, monkeypatch):
     monkeypatch.setitem(
         hub.BENCHMARKS,
         "amazon_full",
-        replace(hub.BENCHMARKS["amazon_full"], location=(tmp_path / "amazon.tgz").as_uri()),
+        replace(hub.BENCHMARKS["amazon_full"], location=unreliable_server),
     )
     result = gramnet.evaluate(gramnet.train(data="amazon_full", model="linear"))
     assert (result.examples, result.labels) == (30, ["1", "2", "3"]) and not list(tmp_path.rglob("outside.txt"))
 
 
-def test_with_no_network_the_error_says_how_to_pass_files(monkeypatch, cli):
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(datasets.config, "HF_ENDPOINT", f"http://127.0.0.1:{closed.getsockname()[1]}")
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        error = cli("train", "--data", "ag_news", status=2).err
-    assert "Cannot reach" in error and "train.* and test.*" in error
+def test_the_hubs_client_decides_and_its_error_says_how_to_pass_files(monkeypatch, cli):
+    def unreachable(name, subset):
+        raise ConnectionError(f"Couldn't reach '{name}' on the Hub")
+
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", False)  # a request of gramnet's own would fail the test
+    monkeypatch.setattr(datasets, "load_dataset", unreachable)
+    error = cli("train", "--data", "ag_news", status=2).err
+    assert "Couldn't reach 'fancyzhx/ag_news'" in error and "train.* and test.*" in error

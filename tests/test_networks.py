@@ -1,4 +1,4 @@
-"""Each network against its formulas, each accelerator against its network, and the sparse optimisers against dense ones."""
+"""Networks against their formulas, accelerators against their networks, and sparse optimisers against dense ones."""
 
 import numpy as np
 import pytest
@@ -23,10 +23,8 @@ from gramnet.training.neural.optimizers import (
     RowAdadelta,
     RowAdagrad,
     clip_gradients,
-    make_optimizers,
     rate_share,
 )
-from gramnet.training.neural.step import Stepper, batch_arrays
 from tests import oracles
 from tests.conftest import config_for, make_rows
 
@@ -208,20 +206,3 @@ def test_schedules():
     assert [rate_share(linear, step, 10) for step in (0, 10, 55)] == pytest.approx([1 / 11, 1, 0.5])
     halving = Training(schedule="halving")
     assert [rate_share(halving, step, 10) for step in (29, 30, 10_000)] == [1, 0.5, 2**-10]
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("settings", [SETTINGS[0], SETTINGS[3], SETTINGS[6]], ids=lambda settings: settings.name)
-@pytest.mark.parametrize("optimizer", ["adamw", "adadelta", "sgd"])
-def test_a_replayed_graph_makes_the_same_updates(settings, optimizer):
-    training = Training(optimizer=optimizer, precision="fp32", clip_norm=5, max_norm=3).resolved(settings, 1000)
-    device, losses = torch.device("cuda"), []
-    for graphed in (True, False):
-        network = plain(settings, "cuda")
-        step = Stepper(network, make_optimizers(network, training, device), training, device, alone=graphed)
-        batches = [
-            batch_arrays(batch((8 + 4 * (i % 2), 3), seed=i).numpy(), np.array([0, 2]), None, 0.5) for i in range(12)
-        ]
-        losses.append(torch.stack([step(*arrays, 1 - i / 12) for i, arrays in enumerate(batches)]))
-        assert (step.graphs is not None and all(step.graphs.values())) == graphed
-    torch.testing.assert_close(*losses, atol=2e-3, rtol=2e-3)

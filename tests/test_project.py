@@ -15,7 +15,18 @@ from gramnet.config import Config, load_config
 ROOT = Path(__file__).parent.parent
 LAYERS = ["errors", "printable", "limits", "config", "runtime", "text", "data", "models", "folder"]
 LAYERS += ["label_sets", "classifier"]
-LAYERS += ["evaluation", "training", "runs", "experiments", "deployment", "sklearn", "cli", "__main__", "__init__"]
+LAYERS += [
+    "evaluation",
+    "training",
+    "runs",
+    "experiments",
+    "deployment",
+    "sklearn",
+    "api",
+    "cli",
+    "__main__",
+    "__init__",
+]
 
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.stem)

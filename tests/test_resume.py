@@ -50,6 +50,11 @@ def test_a_resumed_run_ends_with_the_same_weights(model, optimizer, data):
     crash_and_resume(config | {"data": {"source": data}}, [4, 9, 9])
 
 
+def test_a_resume_within_accumulated_steps(data):
+    config = config_for("word_cnn", epochs=3, batch_size=8, accumulate=4, clip_norm=0.5)
+    crash_and_resume(config | {"data": {"source": data}}, [2, 7, 5])
+
+
 def test_a_streamed_linear_fit_resumes_at_its_block(data, monkeypatch):
     monkeypatch.setattr(linear, "IN_MEMORY_HASHED_NGRAMS", 0)
     monkeypatch.setattr(descent, "BLOCK_NGRAMS", 1000)

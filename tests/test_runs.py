@@ -19,7 +19,7 @@ import gramnet
 from gramnet.runs.folder import RunFolder
 from gramnet.runtime import ragged
 from gramnet.text import cache
-from gramnet.training.neural import step
+from gramnet.training.neural.module import TextModule
 from tests.conftest import SMALL, TOPICS, config_for, make_rows, model_of, python, write_rows
 
 
@@ -119,15 +119,11 @@ def test_the_character_cnn_learns_on_five_seeds_of_five(data):
 
 
 def test_a_nan_loss_names_the_step_and_saves_no_model(cli, data, monkeypatch):
-    steps, update = iter(range(1, 1000)), step.Stepper.__call__
-
-    def poisoned(self, ids, targets, weights, share):
-        return update(self, ids, targets, weights * (math.nan if next(steps) == 17 else 1), share)
-
-    monkeypatch.setattr(step.Stepper, "__call__", poisoned)
+    steps, loss = iter(range(1, 1000)), TextModule.loss
+    monkeypatch.setattr(TextModule, "loss", lambda *given: loss(*given) * (math.nan if next(steps) == 17 else 1))
     Path("config.yaml").write_text(json.dumps(config_for("word_cnn")))
     assert "at step 17." in cli("train", "config.yaml", "--data", data, "--out", "run", status=1).err
-    weights = torch.load("run/checkpoint/train.pt", weights_only=True)["weights"]
+    weights = torch.load("run/checkpoint/train.pt", weights_only=True)["state_dict"]
     assert not Path("run/model").exists() and all(value.isfinite().all() for value in weights.values())
 
 
@@ -156,11 +152,12 @@ def test_compare_refuses_configs_whose_rows_would_differ(cli, data):
     )
 
 
-def test_running_out_of_device_memory_gives_advice(data, monkeypatch):
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory (MPS allocated")])
+def test_running_out_of_device_memory_gives_advice(error, data, monkeypatch):
     def full(*arguments):
-        raise torch.OutOfMemoryError
+        raise error
 
-    monkeypatch.setattr(step.Stepper, "__call__", full)
+    monkeypatch.setattr(TextModule, "loss", full)
     with pytest.raises(gramnet.TrainingError, match="training.batch_size=16"):
         gramnet.train(config_for("lstm"), data=data)
 

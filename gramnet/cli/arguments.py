@@ -56,7 +56,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     predict.add_argument("--exact", action="store_true", help="leave formulas in CSV and TSV unguarded, for programs")
 
     inspect = command("inspect", "describe a source: labels, lengths, n-grams and faults", "data.label=topic")
-    inspect.add_argument("source", metavar="SOURCE", help=_SOURCE)
+    inspect.add_argument("source", nargs="?", metavar="SOURCE", help=_SOURCE)
     inspect.add_argument("--ngrams", type=_positive, default=1, metavar="N", help="the order of the n-grams to list")
 
     explain = command("explain", "show the n-grams behind a linear model, or the spans behind a prediction", run=True)
@@ -94,7 +94,11 @@ def parse(argv: list[str]) -> argparse.Namespace:
     benchmark.add_argument(
         "--out", default="runs/benchmark", metavar="DIR", help="where the runs and the table go (default: %(default)s)"
     )
-    for sub in (evaluate, inspect, explain, compare, benchmark):
+    for sub in (evaluate, predict, inspect, compare, export):
+        sub.add_argument("--config", metavar="CONFIG.yaml", help="a config, as train takes; --config may be left out")
+    for sub in (evaluate, predict, explain, compare):
+        sub.add_argument("--device", choices=("auto", "cpu", "cuda", "mps"), default="auto", help="where networks run")
+    for sub in (train, evaluate, inspect, explain, compare, benchmark, export):
         sub.add_argument("--json", action="store_true", help="print one JSON object")
     for sub in (evaluate, compare):
         sub.add_argument("--report", metavar="FILE", help="also write a self-contained HTML page")
@@ -114,6 +118,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
             and "/" not in word.partition("=")[0]
         ):
             settings.append(word)
+        elif before not in takes_value and "--config" in takes_value and re.fullmatch(r"[^-].*\.ya?ml", word):
+            rest.append(f"--config={word}")
         else:
             rest.append(word)
     return sub.parse_intermixed_args(rest, argparse.Namespace(command=argv[0], settings=settings))

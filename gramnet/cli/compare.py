@@ -14,8 +14,11 @@ from gramnet.experiments.compare import compare
 def run(arguments: Namespace) -> None:
     models = [name.strip() for name in arguments.models.split(",") if name.strip()]
     report = check_destination(arguments.report, input_files(Data(source=arguments.data))) if arguments.report else None
+    settings = [*arguments.settings, *[f"training.device={arguments.device}"] * (arguments.device != "auto")]
     with Shown() as progress:
-        result = compare(arguments.data, models, arguments.settings, arguments.out and Path(arguments.out), progress)
+        result = compare(
+            arguments.data, models, settings, arguments.out and Path(arguments.out), progress, arguments.config
+        )
     chosen = next(entry for entry in result.models if entry.model == result.recommended)
     if arguments.json:
         say_json(result)
@@ -24,4 +27,4 @@ def run(arguments: Namespace) -> None:
         say(f"Scores are on {result.examples:,} test rows. The ranges are paired 95% intervals, in points of accuracy.")
         say(f"{result.verdict()} Its run is {chosen.run}")
     if report:
-        write_report(report, chosen.model, assess(load(chosen.run)), result)
+        write_report(report, chosen.model, assess(load(chosen.run, arguments.device)), result)

@@ -16,7 +16,7 @@ PRINTED_CLASSES = 15  # past this, the commonest confusions are listed instead
 
 def run(arguments: Namespace) -> None:
     report = check_destination(arguments.report, input_files(Data(source=arguments.data))) if arguments.report else None
-    assessment = assess(load(arguments.run), arguments.data, arguments.settings)
+    assessment = assess(load(arguments.run, arguments.device), arguments.data, arguments.settings, arguments.config)
     result = assessment.result()
     if arguments.json:
         say_json(result)

@@ -6,7 +6,7 @@ from gramnet.evaluation.explain import explain, heaviest
 
 
 def run(arguments: Namespace) -> None:
-    classifier = load(arguments.run)
+    classifier = load(arguments.run, arguments.device)
     if arguments.text is None:
         weights = heaviest(classifier)
         if arguments.json:

@@ -1,7 +1,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from gramnet.cli.display import say, say_table, warn
+from gramnet.cli.display import say, say_json, say_table, warn
 from gramnet.deployment.export import export, parse_size
 
 
@@ -14,7 +14,10 @@ def run(arguments: Namespace) -> None:
         arguments.data,
         arguments.settings,
         warn,
+        arguments.config,
     )
+    if arguments.json:
+        return say_json(result)
     if result.before and result.after:
         scores = {"original": result.before, "compressed": result.after}
         say_table(

@@ -2,14 +2,13 @@ from argparse import Namespace
 
 from gramnet.cli.display import say_json, say_table, warn
 from gramnet.config import load_config
-from gramnet.errors import InputError
 from gramnet.evaluation.inspection import inspect_source
 
 
 def run(arguments: Namespace) -> None:
-    if arguments.ngrams > 256:
-        raise InputError(f"--ngrams is {arguments.ngrams}, and the limit is 256.")
-    found = inspect_source(load_config(None, arguments.settings, data=arguments.source), arguments.ngrams, warn)
+    found = inspect_source(
+        load_config(arguments.config, arguments.settings, data=arguments.source), arguments.ngrams, warn
+    )
     if arguments.json:
         return say_json(found)
     splits = ", ".join(f"{count:,} {name}" for name, count in found.splits.items())

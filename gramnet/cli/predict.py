@@ -31,8 +31,8 @@ def run(arguments: Namespace) -> None:
         check_not_a_models(out)
     if out and not out.parent.is_dir():
         raise InputError(f"{out.parent}: no such folder. Create it, or choose another --out.")
-    classifier = load(arguments.run)
-    data = data_settings(classifier, arguments.file, arguments.settings, note)
+    classifier = load(arguments.run, arguments.device)
+    data = data_settings(classifier, arguments.file, arguments.settings, note, arguments.config)
     if not arguments.text and data.source is None:
         if sys.stdin.isatty():
             raise InputError("Nothing to predict. Give a FILE, --text TEXT, or - to read standard input.")

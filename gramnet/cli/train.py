@@ -1,3 +1,4 @@
+import json
 from argparse import Namespace
 
 from gramnet.config import load_config
@@ -15,7 +16,9 @@ def run(arguments: Namespace) -> None:
     config = config or runs.request(*words, arguments.data, arguments.model, arguments.out, resume=True)
     with Shown(resumable=True) as progress:
         outcome = runs.run(config, arguments.out, arguments.resume, arguments.overwrite, progress)
-    if not progress.quiet:
+    if arguments.json and not progress.quiet:
+        say(json.dumps(outcome.metrics | {"run": str(outcome.classifier.run)}, ensure_ascii=False))
+    elif not progress.quiet:
         if outcome.test:
             show(outcome.test, progress.notes)
         say(f"Trained in {outcome.metrics['training_seconds']:.1f} s. The run is in {outcome.classifier.run}")

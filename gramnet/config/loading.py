@@ -1,6 +1,7 @@
 """YAML files, dicts and `key=value` overrides to a checked Config, and back to YAML."""
 
 import io
+import json
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -11,6 +12,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from gramnet import limits
+from gramnet.config.fields import as_text
 from gramnet.config.kinds import MODELS
 from gramnet.config.models import BlendSettings
 from gramnet.config.sections import Config
@@ -72,6 +74,15 @@ def load_config(
     for key, value in words.items() if isinstance(words, Mapping) else map(_setting, words):
         _assign(tree, key, _plain(value, key.rpartition(".")[2]))
     return validate(Config, tree, place)
+
+
+def as_words(overrides: Overrides) -> list[str]:
+    if not isinstance(overrides, Mapping):
+        return [overrides] if isinstance(overrides, str) else list(overrides)
+    spelled = {key: as_text(value) for key, value in overrides.items()}
+    return [
+        f"{key}={value if isinstance(value, str) else json.dumps(value, default=str)}" for key, value in spelled.items()
+    ]
 
 
 def dump_config(config: Config) -> str:

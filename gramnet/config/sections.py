@@ -5,7 +5,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_serializer, field_validator, model_validator
 
-from gramnet.config.fields import Auto, Count, Location, Names, NonNegative, Positive, Section, Share, as_text
+from gramnet.config.fields import (
+    Auto,
+    Count,
+    Location,
+    Names,
+    NonNegative,
+    OneOrMore,
+    Positive,
+    Section,
+    Share,
+    as_text,
+)
 from gramnet.config.kinds import AnyModel, ModelSettings
 from gramnet.config.models import BlendSettings
 
@@ -82,6 +93,7 @@ class Training(Section):
     class_weights: Literal["balanced"] | dict[str, Positive] | None = None
     epochs: Annotated[Count | None, Auto] = None
     batch_size: Annotated[Annotated[int, Field(ge=1, le=65_536)] | None, Auto] = None
+    accumulate: Annotated[int, Field(ge=1, le=65_536)] = 1
     optimizer: Literal["adamw", "adadelta", "sgd"] = "adamw"
     learning_rate: Annotated[Positive | None, Auto] = None
     vector_learning_rate: Annotated[Positive | None, Auto] = None
@@ -101,7 +113,9 @@ class Training(Section):
     devices: Annotated[int, Field(ge=1, le=256)] = 1
     nodes: Annotated[int, Field(ge=1, le=4096)] = 1
     precision: Literal["auto", "bf16", "fp32"] = "auto"
+    cuda_graphs: bool = False
     checkpoint_seconds: NonNegative = 300
+    loggers: Annotated[tuple[Literal["tensorboard", "csv", "mlflow", "wandb"], ...], OneOrMore] = ("tensorboard",)
 
     def resolved(self, model: ModelSettings, rows: int, multilabel: bool = False) -> Self:
         """These settings with each `auto` that the model and the row count decide filled in."""

@@ -20,7 +20,7 @@ TRAINING_DATA_KEYS = (
     "max_rows",
     "cache",
 )
-_EVERY_MODEL = {"seed", "refit", "class_weights", "init_from", "devices", "nodes", "checkpoint_seconds"}
+_EVERY_MODEL = {"seed", "refit", "class_weights", "init_from", "devices", "nodes", "checkpoint_seconds", "loggers"}
 
 
 def unused_settings(config: Config, rows: int, given: Collection[str], validates: bool) -> Iterator[str]:
@@ -59,6 +59,7 @@ def unused_settings(config: Config, rows: int, given: Collection[str], validates
     tunes_vectors, shared = any(each.tunes_vectors for each in members), any(each.shares_work for each in members)
     yield from _said("training", training, [
         (not networks, "the model has no network", [key for key in Training.model_fields if key not in _EVERY_MODEL]),
+        (not networks and bool({*training.loggers} - {"tensorboard"}), "only networks use Lightning's", ["loggers"]),
         (not shared, "only networks and hashed linear models share their work out", ["devices", "nodes"]),
         (training.optimizer != "sgd", "the optimizer is not sgd", ["momentum"]),
         (training.optimizer != "adamw", "the optimizer is not adamw", ["weight_decay", "vector_learning_rate"]),

@@ -2,17 +2,16 @@
 
 import shutil
 import tarfile
-import urllib.error
-import urllib.request
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from gramnet.data.table import Table
 from gramnet.errors import InputError
+from gramnet.runtime.atomic import replacing
 
-TIMEOUT_SECONDS = 4
 _LOCAL = "To use local files, pass a file, or a folder with train.* and test.*, as --data."
 
 
@@ -35,8 +34,8 @@ BENCHMARKS = {
     "dbpedia": Benchmark("fancyzhx/dbpedia_14", _TITLED, 560_000, 70_000),
     "yelp_polarity": Benchmark("fancyzhx/yelp_polarity", ("text",), 560_000, 38_000, escaped_newlines=True),
     "yelp_full": Benchmark("Yelp/yelp_review_full", ("text",), 650_000, 50_000, escaped_newlines=True),
-    "amazon_polarity": Benchmark("fancyzhx/amazon_polarity", _TITLED, 3_600_000, 400_000),
-    "amazon_full": Benchmark(_AMAZON_FULL, ("text",), 3_000_000, 650_000),
+    "amazon_polarity": Benchmark("fancyzhx/amazon_polarity", _TITLED, 3_600_000, 400_000, escaped_newlines=True),
+    "amazon_full": Benchmark(_AMAZON_FULL, ("text",), 3_000_000, 650_000, escaped_newlines=True),
     "yahoo_answers": Benchmark("community-datasets/yahoo_answers_topics", _YAHOO, 1_400_000, 60_000, "topic", True),
     "sogou_news": Benchmark("community-datasets/sogou_news", _TITLED, 450_000, 60_000, escaped_newlines=True),
     "imdb": Benchmark("stanfordnlp/imdb", ("text",), 25_000, 25_000),
@@ -51,19 +50,9 @@ def load_repository(repository: str) -> Any:
     import datasets
 
     name, _, subset = repository.partition(":")
-    endpoint = datasets.config.HF_ENDPOINT
-    cached = Path(datasets.config.HF_DATASETS_CACHE, name.replace("/", "___")).is_dir()
-    # Without a network, `datasets` retries for minutes before it gives up.
-    if not (cached or datasets.config.HF_HUB_OFFLINE):
-        try:
-            urllib.request.urlopen(f"{endpoint}/api/datasets/{name}", timeout=TIMEOUT_SECONDS).close()
-        except urllib.error.HTTPError:
-            pass  # the hub answered; `datasets` has the user's token, and says what is wrong
-        except OSError as error:
-            raise InputError(f"Cannot reach {endpoint} to download {name} ({error}). {_LOCAL}") from None
     try:
         return datasets.load_dataset(name, subset or None)
-    except (OSError, ValueError, RuntimeError, datasets.exceptions.DatasetsError) as error:
+    except Exception as error:  # the clients' errors share no base class
         raise InputError(f"Cannot load {repository} from the hub: {str(error).strip()} {_LOCAL}") from None
 
 
@@ -79,22 +68,26 @@ def dataset_tables(dataset: Any, origin: str) -> Iterator[Table]:
 def fetch_archive(address: str) -> Path:
     """A folder with the archive's train.csv and test.csv, downloaded once."""
     import datasets
+    from huggingface_hub.file_download import http_get  # which goes on where a transfer stalled
 
     folder = Path(datasets.config.HF_DATASETS_CACHE, "gramnet", address.rpartition("/")[2].partition(".")[0])
     missing = {name for name in ("train.csv", "test.csv") if not (folder / name).exists()}
     if missing:
         folder.mkdir(parents=True, exist_ok=True)
         try:
-            with (
-                urllib.request.urlopen(address, timeout=TIMEOUT_SECONDS) as response,
-                tarfile.open(fileobj=response, mode="r|gz") as archive,
-            ):
-                for member in archive:
-                    name = member.name.rpartition("/")[2]  # only these two names are ever written
-                    if name in missing and member.isfile() and (content := archive.extractfile(member)):
-                        with (folder / f".{name}").open("wb") as file:
-                            shutil.copyfileobj(content, file)
-                        (folder / f".{name}").replace(folder / name)
-        except (OSError, tarfile.TarError) as error:
+            with tempfile.TemporaryFile(dir=folder) as download:
+                http_get(address, download)  # type: ignore[arg-type]
+                download.seek(0)
+                _unpack(download, missing, folder)
+        except Exception as error:  # the client's errors share no base class
             raise InputError(f"Cannot download {address} ({error}). {_LOCAL}") from None
     return folder
+
+
+def _unpack(download: IO[bytes], names: set[str], folder: Path) -> None:
+    with tarfile.open(fileobj=download, mode="r|gz") as archive:
+        for member in archive:
+            name = member.name.rpartition("/")[2]  # only these names are ever written
+            if name in names and member.isfile() and (content := archive.extractfile(member)):
+                with replacing(folder / name) as draft, draft.open("wb") as file:
+                    shutil.copyfileobj(content, file)

@@ -171,7 +171,7 @@ def _objects(source: Any, data: Data, labelled: bool, note: Note, origin: str = 
         isinstance(source, Mapping)
         and source
         and not set(source) & set(_SPLITS)
-        and all(map(_is_table, source.values()))
+        and all(map(_is_frame, source.values()))
     ):
         if len(source) > 1:
             raise InputError(
@@ -180,7 +180,7 @@ def _objects(source: Any, data: Data, labelled: bool, note: Note, origin: str = 
             )
         source = {"train": next(iter(source.values()))}
     if not (isinstance(source, Mapping) and set(source) & set(_SPLITS)):
-        return {"train": partial(_read_object, source, origin)}
+        return {"train": partial(read_object, source, origin)}
     if len(twins := [name for name in source if _SPLITS.get(name) == "validation"]) > 1:
         raise InputError(f"{origin} has several validation splits: {listing(twins)}. Keep one.")
     if unused := [name for name in source if name not in _SPLITS]:
@@ -188,7 +188,7 @@ def _objects(source: Any, data: Data, labelled: bool, note: Note, origin: str = 
     return {
         _SPLITS[name]: _whole(str(part), data, labelled, note)
         if isinstance(part, str | Path)
-        else partial(_read_object, part, f"{origin} ({name})")
+        else partial(read_object, part, f"{origin} ({name})")
         for name, part in source.items()
         if name in _SPLITS
     }
@@ -198,12 +198,23 @@ def _whole(name: str, data: Data, labelled: bool, note: Note) -> Reader:
     return _open(data.model_copy(update={"source": name}), note, labelled).tables
 
 
-def _is_table(value: Any) -> bool:
+def is_table(value: Any) -> bool:
+    """As against a sequence of texts. A frame of one column is that column, whatever its name."""
+    if isinstance(value, list):
+        return bool(value) and isinstance(value[0], Mapping)
+    return (
+        isinstance(value, Mapping)
+        or (_is_frame(value) and getattr(value, "shape", (0, 2))[1] != 1)
+        or hasattr(value, "with_format")
+    )
+
+
+def _is_frame(value: Any) -> bool:
     """As against a column."""
     return hasattr(value, "with_format") or (hasattr(value, "columns") and len(getattr(value, "shape", ())) == 2)
 
 
-def _read_object(source: Any, origin: str) -> Iterator[Table]:
+def read_object(source: Any, origin: str) -> Iterator[Table]:
     if hasattr(source, "with_format"):  # datasets
         yield from hub.dataset_tables(source, origin)
     elif hasattr(source, "iloc") and hasattr(source, "columns"):  # pandas, whose columns may mix types
@@ -220,6 +231,8 @@ def _read_object(source: Any, origin: str) -> Iterator[Table]:
     else:
         if isinstance(source, list) and all(isinstance(row, Mapping) for row in source):
             source = {key: [row.get(key) for row in source] for key in dict.fromkeys(chain.from_iterable(source))}
+        if isinstance(source, Mapping) and any(isinstance(value, str) for value in source.values()):  # one row
+            source = {key: [value] for key, value in source.items()}
         sizes = (
             {len(c) if hasattr(c, "__len__") else -1 for c in source.values()} if isinstance(source, Mapping) else {}
         )

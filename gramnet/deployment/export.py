@@ -1,15 +1,18 @@
 """Exporting a classifier, and checking the result before it is kept."""
 
+import os
 import re
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from gramnet.classifier import Classifier, load
+from gramnet.classifier import Classifier, as_classifier, load
+from gramnet.config import ConfigLike
 from gramnet.data.stored import StoredRows
 from gramnet.data.table import Note
 from gramnet.deployment.compress import quantised
@@ -51,27 +54,29 @@ def parse_size(text: str) -> int:
 
 
 def export(
-    source: Path,
+    source: Classifier | str | os.PathLike[str],
     out: Path,
     max_size: int | None = None,
-    data: str | None = None,
+    data: Any = None,
     overrides: Sequence[str] = (),
     note: Note = lambda message: None,
+    config: ConfigLike = None,
 ) -> Exported:
     """`data` and its `overrides` name labelled rows, to calibrate a compressed model on."""
-    if out.resolve() in (source.resolve(), (source / "model").resolve()):
+    home = None if isinstance(source, Classifier) else Path(source).expanduser().resolve()
+    if home and out.resolve() in (home, (home / "model").resolve()):
         raise InputError(f"{out} holds the original of this model. Export to another folder.")
     check_apart_from_runs(out)
     check_replaceable(out)
     if out.is_dir() and any(out.iterdir()) and not (out / MANIFEST).exists():
         raise InputError(f"{out} holds other files. Export to a new or empty folder.")
-    if max_size is None and (data or overrides):
+    if max_size is None and (data is not None or overrides or config):
         raise InputError("--data and settings serve only --max-size. Without it, the export is the model as it is.")
-    reference = original = load(source, "cpu")
+    reference = original = as_classifier(source, "cpu")
     if max_size is None:
         files = _files(original, original.state())
     else:
-        reference, files = _fitting(original, max_size, Recalibration(original, data, overrides, note), note)
+        reference, files = _fitting(original, max_size, Recalibration(original, data, overrides, note, config), note)
     with tempfile.TemporaryDirectory() as scratch:
         write_folder(Path(scratch), files)
         difference = _difference(reference, Path(scratch), files)

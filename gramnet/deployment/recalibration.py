@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from gramnet.classifier import Classifier
-from gramnet.config import Decision, load_config
+from gramnet.config import ConfigLike, Decision, load_config
 from gramnet.data.rows import Rows
 from gramnet.data.stored import SUPERSEDED, Seen, StoredRows
 from gramnet.data.table import Note
@@ -25,9 +26,13 @@ CALIBRATING = 4  # with a bound, one row in this many calibrates, and the others
 class Recalibration:
     """Finds its rows and its target when it is made, so that an export that must be refused is refused at once."""
 
-    def __init__(self, original: Classifier, source: str | None, overrides: Sequence[str], note: Note) -> None:
+    def __init__(
+        self, original: Classifier, source: Any, overrides: Sequence[str], note: Note, config: ConfigLike
+    ) -> None:
         self.decision = _decision(original, [word for word in overrides if word.startswith("decision.")])
-        self.rows = _rows(original, source, [word for word in overrides if not word.startswith("decision.")], note)
+        self.rows = _rows(
+            original, source, [word for word in overrides if not word.startswith("decision.")], note, config
+        )
         if self.rows is None and self.decision:
             raise InputError(
                 "This model's precision bound would not hold once it is compressed, and there are no rows to fit it "
@@ -71,29 +76,30 @@ def _decision(original: Classifier, overrides: list[str]) -> Decision | None:
     return decision
 
 
-def _rows(original: Classifier, source: str | None, overrides: list[str], note: Note) -> Rows | None:
-    data = data_settings(original, source, overrides, note)
+def _rows(original: Classifier, source: Any, overrides: list[str], note: Note, config: ConfigLike) -> Rows | None:
+    data = data_settings(original, source, overrides, note, config)
     if data.source is None:
         if overrides:
             raise InputError(f"'{overrides[0]}' says how to read rows. Name them with --data.")
         kept = StoredRows(original.run, "holdout") if original.run else None
         return kept.read(original.labels, original.multilabel).rows if kept and kept.exists() else None
+    name = data.source if isinstance(data.source, str) else f"the {type(data.source).__name__}"
     reading, seen = Assessment(original), Seen.of(original.run)
     parts = list(read_rows(data, reading))
     if not parts:
-        raise InputError(f"{data.source} has no labelled rows. Check data.label.")
+        raise InputError(f"{name} has no labelled rows. Check data.label.")
     rows = _joined(parts, len(reading.labels))
     for message in reading.notes:
         note(message)
     if reading.unlabelled:
-        note(f"{reading.unlabelled:,} rows of {data.source} have no label, and are left out.")
+        note(f"{reading.unlabelled:,} rows of {name} have no label, and are left out.")
     if seen is None:
-        note(f"This folder cannot tell which rows it trained on. The result holds only if {data.source} has none.")
+        note(f"This folder cannot tell which rows it trained on. The result holds only if {name} has none.")
     elif (met := seen.holds(rows.texts)).any():
-        note(f"{met.sum():,} rows of {data.source} are ones that the model trained on, and are left out.")
+        note(f"{met.sum():,} rows of {name} are ones that the model trained on, and are left out.")
         rows = rows.take(~met)
     if not len(_known(rows, len(original.labels))):
-        raise InputError(f"{data.source} has no row that is new to the model and has one of its labels. Give others.")
+        raise InputError(f"{name} has no row that is new to the model and has one of its labels. Give others.")
     return rows
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gramnet.evaluation.metrics import Z95
+from gramnet.printable import brief
 from gramnet.runtime.jit import Array
 
 
@@ -32,6 +33,9 @@ class Comparison:
     models: list[Entry]
     best: str
     recommended: str
+
+    def __repr__(self) -> str:
+        return brief(self, "best", "recommended", "examples")
 
     def verdict(self) -> str:
         rows = f"{self.validation_examples:,} validation rows"

@@ -1,15 +1,16 @@
 """Scoring a classifier on labelled rows, as a stream."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gramnet.classifier import Classifier, load
-from gramnet.config import Data
+from gramnet.classifier import Classifier, as_classifier
+from gramnet.config import ConfigLike, Data
+from gramnet.config.loading import Overrides, as_words
 from gramnet.data.labelled import read_labelled
 from gramnet.data.labels import EMPTY, LabelReader, indicators
 from gramnet.data.rows import Rows
@@ -25,17 +26,31 @@ MISTAKES = 20
 BATCH_BYTES = 4 << 20
 
 
-def evaluate(classifier: Classifier | str | Path, source: Any = None, overrides: Iterable[str] = ()) -> Evaluation:
+def evaluate(
+    classifier: Classifier | str | Path,
+    source: Any = None,
+    overrides: Overrides = (),
+    *,
+    config: ConfigLike = None,
+    device: str = "auto",
+) -> Evaluation:
     """Score a classifier on a source's test split, on all of a source that has none, or on its run's own test rows.
 
-    `overrides` are `data.key=value` settings, for a source that is laid out unlike the training data.
+    Args:
+        classifier: A classifier, or the folder of a run, a saved model or an export.
+        source: A path, a benchmark's name or a table. By default, the config's source or the run's test rows.
+        overrides: `data.key=value` settings, for a source that is laid out unlike the training data.
+        config: A config, as `train` takes it. Its `data` section says how to read the source.
+        device: Where a folder's networks run: auto, cpu, cuda or mps.
     """
-    return assess(classifier if isinstance(classifier, Classifier) else load(classifier), source, overrides).result()
+    return assess(as_classifier(classifier, device), source, as_words(overrides), config).result()
 
 
-def assess(classifier: Classifier, source: Any = None, overrides: Iterable[str] = ()) -> "Assessment":
+def assess(
+    classifier: Classifier, source: Any = None, overrides: Sequence[str] = (), config: ConfigLike = None
+) -> "Assessment":
     stored, notes = StoredRows(classifier.run) if classifier.run else None, list[str]()
-    data = data_settings(classifier, source, overrides, notes.append)
+    data = data_settings(classifier, source, overrides, notes.append, config)
     assessment = Assessment(classifier, Seen.of(classifier.run), notes=notes)
     if classifier.run and (classifier.run / SUPERSEDED).exists():
         assessment.notes.append(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gramnet.classifier import Classifier, Prediction
-from gramnet.errors import InputError
+from gramnet.errors import InputError, listing
 from gramnet.runtime.jit import Array
 from gramnet.text.texts import Texts, tidy
 from gramnet.text.tokenizer import AS_WRITTEN, Tokenizer
@@ -31,10 +31,17 @@ class Explanation:
     probability: float
     spans: list[Span]  # none overlap; the strongest for the label comes first, and the strongest against it last
 
+    def __repr__(self) -> str:
+        spans = listing((f"{span.text} {span.weight:+.2f}" for span in self.spans), 4)
+        return f"Explanation(label={self.label!r}, probability={self.probability:.4f}, spans=[{spans}], ...)"
+
 
 @dataclass(frozen=True)
 class Heaviest:
     ngrams: dict[str, list[tuple[str, float]]]
+
+    def __repr__(self) -> str:
+        return f"Heaviest({listing((f'{label}: {top[0][0]}' for label, top in self.ngrams.items() if top), 4)}, ...)"
 
 
 def heaviest(classifier: Classifier) -> Heaviest:

@@ -11,7 +11,9 @@ from gramnet.data.labels import label_order
 from gramnet.data.rows import SPLITS, Corpus, read_corpus
 from gramnet.data.sources import open_source
 from gramnet.data.table import Note
+from gramnet.errors import InputError
 from gramnet.models.network import fit_encoder
+from gramnet.printable import brief
 from gramnet.runtime.jit import Array
 from gramnet.text.features import Columns, frequencies
 from gramnet.text.texts import Texts
@@ -45,8 +47,13 @@ class Inspection:
     ngrams: dict[str, int]
     ngrams_by_label: dict[str, dict[str, int]]
 
+    def __repr__(self) -> str:
+        return brief(self, "examples", "unlabelled", "imbalance", "tokens", "duplicates", "conflicts", "overlap")
+
 
 def inspect_source(config: Config, order: int, note: Note) -> Inspection:
+    if not 1 <= order <= 256:
+        raise InputError(f"The order of the n-grams is {order}. Give one from 1 to the limit of 256.")
     corpus = read_corpus(open_source(config.data, note), note)
     rows, texts = corpus.rows, corpus.rows.texts
     members = config.model.leaves

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gramnet.printable import brief
 from gramnet.runtime.jit import Array
 
 Z95 = 1.959964
@@ -58,6 +59,9 @@ class Evaluation:
     unknown_labels: list[str] = field(default_factory=list)
     published: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return brief(self, "examples", "accuracy", "macro_f1", "majority_accuracy", "coverage", "precision")
 
 
 def is_right(truth: Array, chosen: Array) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from gramnet.classifier import Classifier
-from gramnet.config import Data, load_config
+from gramnet.config import ConfigLike, Data, load_config
 from gramnet.config.unused import TRAINING_DATA_KEYS
 from gramnet.data.columns import texts_of
 from gramnet.data.formats.json_rows import with_keys_renamed
@@ -16,12 +16,16 @@ from gramnet.runtime.threads import ahead
 ADDED = ("prediction", "confidence")
 
 
-def data_settings(classifier: Classifier, source: Any, overrides: Iterable[str], note: Note) -> Data:
-    """The layout that the classifier was trained on, applied to another source."""
+def data_settings(
+    classifier: Classifier, source: Any, overrides: Iterable[str], note: Note, config: ConfigLike = None
+) -> Data:
+    """The layout that the classifier was trained on, for another source. A config's `data` section changes it."""
     overrides = list(overrides)
     if other := next((each for each in overrides if "=" in each and not each.startswith("data.")), None):
         raise InputError(f"'{other}' cannot change a trained model. Only data.* settings apply here.")
-    data = load_config({"data": classifier.layout.model_dump()}, overrides, data=source).data
+    given = load_config(config).data if config is not None else Data()
+    reading = {key: value for key, value in given if given.is_set(key) and key not in (*TRAINING_DATA_KEYS, "fold")}
+    data = load_config({"data": classifier.layout.model_dump() | reading}, overrides, data=source).data
     for key in filter(data.is_set, TRAINING_DATA_KEYS):
         note(f"data.{key} has no effect here: it applies only to training, and every row is read.")
     if data.user and classifier.users is None:

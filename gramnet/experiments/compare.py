@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gramnet.classifier import Classifier
-from gramnet.config import Config, load_config
+from gramnet.config import Config, ConfigLike, load_config
 from gramnet.errors import InputError
 from gramnet.evaluation.comparison import Comparison, Entry, paired_interval, recommend
 from gramnet.evaluation.metrics import is_right
@@ -28,9 +28,14 @@ TIMED_SECONDS = 0.3
 
 @pipes_kept()
 def compare(
-    source: str | None, models: Sequence[str], overrides: Sequence[str], out: Path | None, progress: Progress
+    source: Any,
+    models: Sequence[str],
+    overrides: Sequence[str],
+    out: Path | None,
+    progress: Progress,
+    base: ConfigLike = None,
 ) -> Comparison:
-    configs = dict(named := list(named_configs(models, overrides, source)))
+    configs = dict(named := list(named_configs(models, overrides, source, base)))
     if not configs or len({slug(name) for name in configs}) < len(named):
         raise InputError("--models needs one or more models or configs, each with a name of its own.")
     configs = _of_one_split(configs)
@@ -96,7 +101,9 @@ def _of_one_split(configs: dict[str, Config]) -> dict[str, Config]:
     }
     (first, wanted), *others = ((name, row_settings(config)) for name, config in configs.items())
     for name, settings in others:
-        if key := next((key for key, value in settings.items() if value != wanted[key]), None):
+        if key := next(
+            (key for key, value in settings.items() if value is not wanted[key] and value != wanted[key]), None
+        ):
             raise InputError(
                 f"{key} of {name} differs from that of {first}, and compared models share their rows and labels. "
                 "Give it once on the command line, or use gramnet benchmark."

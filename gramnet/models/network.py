@@ -43,7 +43,7 @@ class NetworkModel(Model):
         elif self.kernel is None:
             from gramnet.models.runtime import torch_forward
 
-            self.forward, on_gpu = torch_forward(settings, weights, encoder.size, classes, device)
+            self.forward, on_gpu = torch_forward(settings, weights, encoder, classes, device)
             self.cells = GPU_CELLS if on_gpu else CPU_CELLS
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,5 +1,6 @@
 """Building a torch network, choosing its device, and running it for prediction."""
 
+import logging
 from typing import Any
 
 import numpy as np
@@ -7,25 +8,14 @@ import torch
 from torch import nn
 
 from gramnet import limits
-from gramnet.errors import InputError
+from gramnet.errors import TrainingError
 from gramnet.models.fast.agreement import accelerate
-from gramnet.models.network import Forward
+from gramnet.models.network import Forward, batch_width
 from gramnet.models.registry import build
+from gramnet.runtime.devices import choose_device, disagreement, is_out_of_memory, on_the_cpu, one_at_a_time
 from gramnet.runtime.jit import Array
 from gramnet.runtime.torch_state import GENERATOR_LOCK, full_precision
-
-
-def choose_device(name: str) -> torch.device:
-    available: dict[str, Any] = {
-        "cuda": torch.cuda.is_available,
-        "mps": torch.backends.mps.is_available,
-        "cpu": lambda: True,
-    }
-    if name == "auto":
-        name = next(kind for kind, present in available.items() if present())
-    elif name not in available or not available[name]():
-        raise InputError(f"The device is '{name}', but torch {torch.__version__} finds none here. Use auto or cpu.")
-    return torch.device(name)
+from gramnet.text.encoders import Encoder
 
 
 def outline(settings: Any, ids: int, classes: int) -> nn.Module:
@@ -52,17 +42,35 @@ def load_network(settings: Any, weights: dict[str, Array], ids: int, classes: in
     return network
 
 
+def probe_ids(settings: Any, ids: int, limit: int) -> torch.Tensor:
+    """A batch of texts of several lengths, to try a device with."""
+    width = batch_width(40, settings, limit)
+    drawn = np.random.default_rng(0).integers(1, ids, (4, width))
+    return torch.from_numpy(drawn * (np.arange(width) < np.array([[width], [17], [3], [1]])))
+
+
 def torch_forward(
-    settings: Any, weights: dict[str, Array], ids: int, classes: int, device: str
+    settings: Any, weights: dict[str, Array], encoder: Encoder, classes: int, asked: str
 ) -> tuple[Forward, bool]:
     """The prediction function, and whether it runs on a GPU."""
-    chosen = choose_device(device)
-    return as_forward(load_network(settings, weights, ids, classes, chosen.type), chosen), chosen.type != "cpu"
+    tell = logging.getLogger("gramnet").warning
+    device, network = choose_device(asked, 1, tell), load_network(settings, weights, encoder.size, classes)
+    if asked == "auto" and device.type != "cpu":
+        ids = probe_ids(settings, encoder.size, encoder.limit)
+        if problem := disagreement(network, ids, device, gradients=False):
+            tell(on_the_cpu(device, problem))
+            device = torch.device("cpu")
+    if device.type != "cpu":  # afresh, since the CPU's form has weights that are not contiguous, which MPS may misread
+        with one_at_a_time(device):
+            network = load_network(settings, weights, encoder.size, classes, device.type)
 
-
-def as_forward(network: nn.Module, device: torch.device) -> Forward:
     def forward(ids: Array) -> Array:
-        with torch.no_grad(), full_precision(device):
-            return network(torch.from_numpy(ids).to(device)).cpu().numpy()
+        try:
+            with one_at_a_time(device), torch.no_grad(), full_precision(device):
+                return network(torch.from_numpy(ids).to(device)).cpu().numpy()
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise TrainingError(f"The {device.type} device ran out of memory. Use the device cpu.") from None
+            raise
 
-    return forward
+    return forward, device.type != "cpu"

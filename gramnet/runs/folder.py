@@ -23,7 +23,7 @@ _MEMBER_FILE = re.compile(r"model\.json|weights-[0-9a-f]{16}\.safetensors")
 _OUR_EVENTS = b"data.validation_share"  # among the hyperparameters, which come first
 _LOCK = ".lock"
 # These may change when a run resumes. The rows are checked by their content, wherever they lie.
-_FREE = re.compile(r"data\.(source|cache)|training\.(device|precision|checkpoint_seconds|patience)")
+_FREE = re.compile(r"data\.(source|cache)|training\.(device|precision|checkpoint_seconds|patience|loggers|cuda_graphs)")
 
 
 def default_folder(config: Config, kind: str = "") -> Path:

@@ -31,9 +31,16 @@ class Plan:
     splits: Splits
     start: Classifier | None = None
     seen_before: Array | None = None  # the copy keys of the rows that `start` was fitted on
+    callbacks: Sequence[Any] = ()  # Lightning's, from the user
+    loggers: Sequence[Any] = ()
 
     def job(self, progress: Progress, **more: Any) -> Job:
         start = (self.start.model, self.start.labels) if self.start else None
+        more |= {
+            "callbacks": self.callbacks,
+            "loggers": self.loggers,
+            "hyperparameters": self.config.model_dump(mode="json"),
+        }
         return Job(self.config.training, progress, cache=self.config.data.cache, start=start, **more)
 
 

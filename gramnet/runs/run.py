@@ -49,13 +49,27 @@ def train(
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    callbacks: Any = (),
+    logger: Any = (),
 ) -> Classifier:
     """Train as `gramnet train` does, and return the saved classifier. Its `run` is the folder.
 
-    `config` is a path, a dict or a Config. `data` is a source, or a pandas, Polars or `datasets` table.
+    Args:
+        config: A YAML file's path, a dict of sections or a Config.
+        overrides: `key=value` words, or a dict of values by key, which change the config.
+        data: A path, a benchmark's name, `hf:owner/name`, or a pandas, Polars or `datasets` table.
+        model: A model's name, in place of the config's.
+        out: The run's folder. By default, a new one under `runs/`.
+        resume: Go on from the last checkpoint in `out`.
+        overwrite: Replace the run in `out`.
+        callbacks: Lightning callbacks, for each network's first fit. A refit has no validation scores to watch.
+        logger: A Lightning logger or a list of them, beside those of `training.loggers`.
     """
     settings = request(config, overrides, data, model, out, resume)
-    return run(settings, out, resume, overwrite, LoggedProgress()).classifier
+    callbacks, loggers = (
+        list(each) if isinstance(each, list | tuple) else [each] * bool(each) for each in (callbacks, logger)
+    )
+    return run(settings, out, resume, overwrite, LoggedProgress(), callbacks=callbacks, loggers=loggers).classifier
 
 
 def request(config: ConfigLike, overrides: Overrides, data: Any, model: str | None, out: Any, resume: bool) -> Config:
@@ -69,8 +83,15 @@ def request(config: ConfigLike, overrides: Overrides, data: Any, model: str | No
 
 @pipes_kept()
 def run(
-    config: Config, out: Any, resume: bool, overwrite: bool, progress: Progress, plan: Plan | None = None
+    config: Config,
+    out: Any,
+    resume: bool,
+    overwrite: bool,
+    progress: Progress,
+    plan: Plan | None = None,
+    **lightning: Any,
 ) -> Outcome:
+    """`lightning` holds a user's `callbacks` and `loggers`."""
     if resume and overwrite:
         raise InputError("--resume goes on with a run and --overwrite replaces it. Pass one of them.")
     start = config.training.init_from
@@ -87,11 +108,13 @@ def run(
     if (
         several and int(os.environ.get("NODE_RANK", 0)) and config.training.nodes > 1
     ):  # the first machine owns the folder
-        return _spread(plan or prepare(config, progress), Path(out), progress)
+        return _spread(replace(plan or prepare(config, progress), **lightning), Path(out), progress)
     with joined(world, config.training):
         if out is not None:
             world.first(lambda: RunFolder(Path(out)).check_free(resume, overwrite))
-        plan = plan or prepare(config, progress)
+        plan = replace(plan or prepare(config, progress), **lightning)
+        if any(lightning.values()) and not any(leaf.stepped for leaf in plan.config.model.leaves):
+            progress.warn("The callbacks and the logger have no effect: the model has no network.")
         folder = RunFolder(Path(world.first(lambda: out or default_folder(config))))
         try:
             world.first(lambda: folder.claim(resume, overwrite))
@@ -110,9 +133,9 @@ def run(
 def execute(plan: Plan, path: Path, progress: Progress, world: World) -> Outcome:
     """Fit, save, and then score the saved folder, so that `evaluate` is bound to give the same figures."""
     folder, splits = RunFolder(path), plan.splits
-    with closing(Board(path if world.writes else None)) as board:
+    with closing(Board(path if world.writes and "tensorboard" in plan.config.training.loggers else None)) as board:
         board.hyperparameters(plan.config.model_dump(mode="json"))
-        job = plan.job(progress, board=board, world=world, checkpoints=folder.checkpoints)
+        job = plan.job(progress, board=board, world=world, checkpoints=folder.checkpoints, folder=path)
         started = time.perf_counter() - (folder.seconds_spent() if world.writes else 0)
         try:
             fitted, scores = fit_classifier(plan.config, splits, job)

@@ -19,26 +19,56 @@ from gramnet.text.features import Columns, Matrix, NgramFeaturizer, fit_idf, fre
 class NgramVectorizer(TransformerMixin, BaseEstimator):
     """Texts to a sparse matrix of n-gram weights, with the columns in alphabetical order.
 
-    The settings are those of the `linear` model, and docs/configuration.md describes them.
     With the defaults, the weights are those of scikit-learn's TfidfVectorizer.
+
+    Args:
+        ngrams: Word orders: n for 1 to n, (low, high), or 0 for none.
+        char_ngrams: Character orders, likewise. They run across words.
+        lowercase: Whether to fold case.
+        stem: A Snowball language, such as "english".
+        lemmatize: A language code, such as "en".
+        stop_words: "english", or a list. They are removed before n-grams are formed.
+        min_df: The fewest texts that an n-gram must stand in.
+        max_df: The largest share of the texts that it may stand in.
+        min_count: Its fewest occurrences.
+        max_features: Keep this many of the commonest.
+        hash_bits: Hash into 2^bits columns, with no vocabulary.
+        tf: "binary", "count", "share" or "log".
+        idf: "plain", "smooth" or "off".
+        norm: Of each row: "l2", "max" or "none".
+        token_rules: 1 for the tokens of models in format version 1.
     """
 
-    def __init__(self, **settings: Any) -> None:
-        self._given = settings
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: field.default for name, field in Ngrams.model_fields.items()} | self._given
-
-    def set_params(self, **settings: Any) -> Self:
-        self._given = self._given | settings
-        return self
+    def __init__(
+        self,
+        *,
+        ngrams: int | tuple[int, int] | None = (1, 2),
+        char_ngrams: int | tuple[int, int] | None = None,
+        lowercase: bool = True,
+        stem: str | None = None,
+        lemmatize: str | None = None,
+        stop_words: str | Iterable[str] | None = None,
+        min_df: int = 1,
+        max_df: float = 1.0,
+        min_count: int = 1,
+        max_features: int | None = None,
+        hash_bits: int | None = None,
+        tf: str = "count",
+        idf: str | bool = "smooth",
+        norm: str = "l2",
+        token_rules: int = 2,
+    ) -> None:
+        self.ngrams, self.char_ngrams, self.stop_words, self.hash_bits = ngrams, char_ngrams, stop_words, hash_bits
+        self.lowercase, self.stem, self.lemmatize, self.token_rules = lowercase, stem, lemmatize, token_rules
+        self.min_df, self.max_df, self.min_count, self.max_features = min_df, max_df, min_count, max_features
+        self.tf, self.idf, self.norm = tf, idf, norm
 
     def fit(self, texts: Iterable[str], y: Any = None, users: Iterable[Any] | None = None) -> Self:
         self.fit_transform(texts, y, users)
         return self
 
     def fit_transform(self, texts: Iterable[str], y: Any = None, users: Iterable[Any] | None = None) -> csr_matrix:
-        settings, packed = validate(Ngrams, self._given, "NgramVectorizer"), user_texts(texts, users)
+        settings, packed = validate(Ngrams, self.get_params(), "NgramVectorizer"), user_texts(texts, users)
         columns, counts = Columns.fit(settings, packed)
         assert counts is not None
         self.featurizer_ = NgramFeaturizer(columns, fit_idf(settings, frequencies(columns, [counts]), len(packed)))

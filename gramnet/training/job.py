@@ -1,7 +1,9 @@
 """What every fitting function is given, and what it returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from gramnet.config import Training
 from gramnet.models import Model
@@ -26,6 +28,10 @@ class Job:
     checkpoints: Path | None = None
     cache: str | None = None
     start: tuple[Model, list[str]] | None = None  # the model of training.init_from, and its labels
+    folder: Path | None = None  # the run's, for loggers
+    hyperparameters: dict[str, Any] = field(default_factory=dict)
+    callbacks: Sequence[Any] = ()  # Lightning's, from the user
+    loggers: Sequence[Any] = ()
     name: str = ""  # of a blend's member, such as "0-word_cnn"
 
     def member(self, number: int, model: str) -> "Job":

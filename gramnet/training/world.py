@@ -92,8 +92,12 @@ def joined(world: World, training: Training) -> Iterator[None]:
     if "RANK" not in os.environ:
         from lightning.pytorch.plugins.environments import SLURMEnvironment
 
-        slurm = SLURMEnvironment()
-        address = f"tcp://{slurm.main_address}:{slurm.main_port}"
+        # Not an instance, which refuses `srun -n 2` for lacking --ntasks-per-node. The ranks are known without that.
+        host = SLURMEnvironment.resolve_root_node_address(
+            os.environ.get("SLURM_STEP_NODELIST") or os.environ.get("SLURM_NODELIST", "127.0.0.1")
+        )
+        port = 15_000 + int(os.environ.get("SLURM_JOB_ID", 0)) % 10_000
+        address = f"tcp://{os.environ.get('MASTER_ADDR', host)}:{os.environ.get('MASTER_PORT', port)}"
     cuda = training.device in ("auto", "cuda") and torch.cuda.is_available()
     # Ranks wait for each other through whole stages, such as the first one's final evaluation.
     torch.distributed.init_process_group(

@@ -3,7 +3,7 @@
 import hashlib
 import sys
 from dataclasses import dataclass
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,7 @@ def kernel_for(
 
 
 def source_digest() -> str:
-    folder = resources.files("gramnet.models")
+    folder = Path(__file__).parent.parent
     sources = "".join((folder / name).read_text("utf-8") for name in NETWORK_SOURCES if (folder / name).is_file())
     return hashlib.sha256(sources.encode()).hexdigest()[:16]
 

@@ -1,12 +1,12 @@
 """Fitting a network: encoding the rows, running Lightning, and the refit."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
 import lightning
+import numpy as np
 import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
@@ -17,69 +17,131 @@ from gramnet.data.splits import Splits
 from gramnet.errors import InputError, TrainingError
 from gramnet.models.initial import initial_network
 from gramnet.models.layers import word_vectors
-from gramnet.models.network import NetworkModel
-from gramnet.models.runtime import choose_device
+from gramnet.models.network import CPU_CELLS, GPU_CELLS, NetworkModel
+from gramnet.models.runtime import probe_ids
+from gramnet.runtime import devices
 from gramnet.runtime.ragged import Ragged
 from gramnet.text.cache import encode_all
 from gramnet.text.thesaurus import Thesaurus
 from gramnet.training.job import Fitted, Job
-from gramnet.training.neural.learner import Halted, Learner, Lesson
+from gramnet.training.neural.callbacks import REPORT_STEPS, Checkpoint, CheckpointFile, EarlyStopping, Halted, Reporter
+from gramnet.training.neural.data import TextDataModule
+from gramnet.training.neural.graphs import GraphedTextModule
+from gramnet.training.neural.loggers import make_loggers
+from gramnet.training.neural.module import TextModule
 from gramnet.training.neural.process import contained, reusing_memory
+from gramnet.training.timer import Timer
 from gramnet.training.world import World
 
 
 def fit(settings: Any, splits: Splits, job: Job) -> Fitted:
     job = replace(job, training=job.training.resolved(settings, len(splits.train), splits.rows.multilabel))
-    device = choose_device(job.training.device)
-    if device.type == "cuda" and job.world.size // job.world.nodes > torch.cuda.device_count():
-        raise InputError(
-            f"training.devices is {job.world.size // job.world.nodes}, "
-            f"but this machine has {torch.cuda.device_count()} GPUs. Lower it."
-        )
-    thesaurus = Thesaurus(job.training.thesaurus) if job.training.thesaurus else None
+    device = devices.choose_device(job.training.device, job.world.size // job.world.nodes, job.progress.warn)
+    thesaurus, classes = Thesaurus(job.training.thesaurus) if job.training.thesaurus else None, len(splits.labels)
 
-    def stage(name: str, rows: Rows, validation: Rows, epochs: int) -> tuple[NetworkModel, int]:
+    def stage(name: str, rows: Rows, validation: Rows, job: Job) -> tuple[NetworkModel, int]:
+        nonlocal device
+        seed = job.training.seed
         sized, encoder, network = initial_network(
-            settings, rows.texts, splits.labels, job.training.seed, job.progress.note, job.start
+            settings, rows.texts, splits.labels, seed, job.progress.note, job.start
         )
+        if job.training.device == "auto" and name == "train":
+            device = _trusted(device, network, probe_ids(sized, encoder.size, encoder.limit), job)
         plain = cache(lambda: encode_all(encoder, sized, rows.texts, job.cache))
 
         def ids(epoch: int) -> Ragged:
-            if thesaurus is None:
-                return plain()
-            return encode_all(encoder, sized, thesaurus.augment(rows.texts, job.training.seed, epoch))
+            return encode_all(encoder, sized, thesaurus.augment(rows.texts, seed, epoch)) if thesaurus else plain()
 
-        held = encode_all(encoder, sized, validation.texts)
-        lesson = Lesson(name, ids, rows, held, validation, sized, encoder.limit, len(splits.labels), epochs)
-        learner = run_lesson(
-            network, lesson, replace(job, training=job.training.model_copy(update={"epochs": epochs})), device
-        )
-        weights = {key: value.numpy() for key, value in learner.best.items()}
-        return NetworkModel(
-            sized, encoder, weights, len(splits.labels), job.training.device
-        ), learner.position.best_epochs
+        held, cells = encode_all(encoder, sized, validation.texts), CPU_CELLS if device.type == "cpu" else GPU_CELLS
+        data = TextDataModule(ids, rows, held, validation, sized, encoder.limit, job, cells)
+        best = train_network(network, data, classes, name, device, loggers)
+        weights = {key: value.numpy() for key, value in best["weights"].items()}
+        return NetworkModel(sized, encoder, weights, classes, device.type), best["epochs"]
 
     try:
         with contained(device):
-            model, epochs = stage("train", splits.train, splits.validation, job.training.epochs or 1)
+            loggers = make_loggers(job)
+            model, epochs = stage("train", splits.train, splits.validation, job)
             scores = model.scores(splits.validation.texts)
             if job.training.refit and len(splits.validation):
                 del model
-                model, _ = stage("refit", splits.both, splits.validation.take(slice(0)), epochs)
-    except torch.OutOfMemoryError:
+                # It lasts as long as the first fit chose. A user's callback may watch a validation score, and has none.
+                again = replace(job, training=job.training.model_copy(update={"epochs": epochs}), callbacks=())
+                model, _ = stage("refit", splits.both, splits.validation.take(slice(0)), again)
+    except RuntimeError as error:
+        if not devices.is_out_of_memory(error):
+            raise
         raise TrainingError(
-            f"The {device.type} device ran out of memory at training.batch_size={job.training.batch_size}. Halve that, "
-            "shorten the texts with model.max_tokens or model.length, or set training.device=cpu."
+            f"The {device.type} device ran out of memory at training.batch_size={job.training.batch_size}. Halve that "
+            "and double training.accumulate, shorten the texts with model.max_tokens or model.length, "
+            "or set training.device=cpu."
         ) from None
     return Fitted(model, scores)
 
 
-class _Epochs:
-    def __init__(self, learner: Learner) -> None:
-        self.learner = learner
+def _trusted(device: torch.device, network: nn.Module, ids: torch.Tensor, job: Job) -> torch.device:
+    """All ranks get the same answer."""
+    if device.type == "cpu":
+        return device
+    problem = devices.disagreement(network, ids, torch.device(device.type, job.world.local_rank), gradients=True)
+    if not job.world.sum(np.array([bool(problem)])).any():
+        return device
+    job.progress.warn(devices.on_the_cpu(device, problem or "another process found it wanting"))
+    return torch.device("cpu")
 
-    def __iter__(self) -> Iterator[Any]:
-        return self.learner.batches()
+
+def train_network(
+    network: nn.Module, data: TextDataModule, classes: int, stage: str, device: torch.device, loggers: list[Any]
+) -> dict[str, Any]:
+    """The best epoch's number and weights. It goes on from the stage's checkpoint, if there is one."""
+    job, training, world = data.job, data.job.training, data.job.world
+    if table := word_vectors(network):
+        # On a GPU a dense update costs less than finding the touched rows. Momentum moves every row anyway.
+        table.sparse = device.type == "cpu" and training.optimizer != "sgd" and not _graphed(job, device)
+    module = (GraphedTextModule if _graphed(job, device) else TextModule)(network, data, classes, stage)
+    file, timer, reporter = CheckpointFile(job.checkpoint(f"{stage}.pt")), Timer(job), Reporter(job)
+    if resumed := file.path if file.path and file.path.exists() else None:
+        saved = file.load_checkpoint(resumed)
+        epochs = saved[TextDataModule.__qualname__]["served"] // len(data.loader)
+        if epochs >= (training.epochs or 1) or epochs - saved["best"]["epochs"] >= training.patience:
+            return saved["best"]
+        del saved
+    stopping = [EarlyStopping(training.patience)] if len(data.validation) else []
+    trainer = lightning.Trainer(
+        accelerator=device.type,
+        devices=world.size // world.nodes,
+        num_nodes=world.nodes,
+        strategy=DDPStrategy(broadcast_buffers=False) if world.size > 1 else "auto",
+        precision="bf16-mixed" if devices.uses_bf16(training.precision, device) else "32-true",
+        plugins=[_Launched(world), file],
+        callbacks=[reporter, *stopping, *job.callbacks, Checkpoint(file.path, timer, reporter)],
+        logger=loggers,
+        default_root_dir=job.folder,
+        max_epochs=training.epochs,
+        accumulate_grad_batches=training.accumulate,
+        log_every_n_steps=min(REPORT_STEPS, max(len(data.loader) // training.accumulate, 1)),
+        limit_val_batches=None if len(data.validation) else 0,
+        num_sanity_val_steps=0,
+        inference_mode=False,  # an accelerator may keep what it works out
+        use_distributed_sampler=False,
+        enable_progress_bar=any(isinstance(each, lightning.pytorch.callbacks.ProgressBar) for each in job.callbacks),
+        enable_model_summary=False,
+        enable_autolog_hparams=False,
+    )
+    try:
+        with timer.listening(), reusing_memory(), suppress(Halted):
+            trainer.fit(module, datamodule=data, ckpt_path=resumed, weights_only=True)
+    finally:
+        module.release()
+    return module.best
+
+
+def _graphed(job: Job, device: torch.device) -> bool:
+    if job.training.cuda_graphs and (job.world.size > 1 or job.training.accumulate > 1):
+        raise InputError("training.cuda_graphs needs one process and training.accumulate=1. Change those, or drop it.")
+    if job.training.cuda_graphs and device.type != "cuda":
+        job.progress.warn(f"training.cuda_graphs has no effect: the device is {device.type}.")
+    return job.training.cuda_graphs and device.type == "cuda"
 
 
 class _Launched(LightningEnvironment):
@@ -98,26 +160,3 @@ class _Launched(LightningEnvironment):
 
     def node_rank(self) -> int:
         return self.world.rank // (self.world.size // self.world.nodes)
-
-
-def run_lesson(network: nn.Module, lesson: Lesson, job: Job, device: torch.device) -> Learner:
-    if table := word_vectors(network):
-        # On a GPU a dense update costs less than finding the touched rows. Momentum moves every row anyway.
-        table.sparse = device.type == "cpu" and job.training.optimizer != "sgd"
-    learner, world = Learner(network, lesson, job), job.world
-    if learner.finished:
-        return learner
-    trainer = lightning.Trainer(
-        accelerator=device.type,
-        devices=world.size // world.nodes,
-        num_nodes=world.nodes,
-        strategy=DDPStrategy(broadcast_buffers=False) if world.size > 1 else "auto",
-        plugins=[_Launched(world)],
-        max_epochs=lesson.epochs - learner.position.epoch,
-        use_distributed_sampler=False,
-        # The learner's own logs and checkpoints know the place within an epoch, which Lightning's do not.
-        barebones=True,
-    )
-    with learner.timer.listening(), reusing_memory(), suppress(Halted):
-        trainer.fit(learner, _Epochs(learner))
-    return learner

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from gramnet.config import Training
+from gramnet.errors import InputError, undamaged
 from gramnet.models.layers import word_vectors
 from gramnet.runtime.jit import Array, kernel
 
@@ -74,9 +75,39 @@ class RowAdadelta(torch.optim.Optimizer):
         state["last"][rows] = group["steps"]
 
 
-def make_optimizers(network: nn.Module, training: Training, device: torch.device) -> list[torch.optim.Optimizer]:
-    """Each group has a `peak` rate. On CUDA its `lr` is a tensor, so that a captured graph sees it change."""
-    cuda, factors = device.type == "cuda", getattr(network, "rate_factors", {}) if training.optimizer == "adamw" else {}
+class Combined(torch.optim.Optimizer):
+    """Several optimisers as one, which is what Lightning's automatic optimisation takes. They share their groups."""
+
+    def __init__(self, parts: list[torch.optim.Optimizer]) -> None:
+        self.parts = parts
+        super().__init__([group for part in parts for group in part.param_groups], {})
+
+    def step(self, closure: Any = None) -> Any:
+        loss = closure() if closure else None
+        for part in self.parts:
+            part.step()
+        return loss
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"parts": [part.state_dict() for part in self.parts]}
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        if len(saved["parts"]) != len(self.parts):
+            raise InputError(
+                "The checkpoint was saved on another kind of device, where Adadelta keeps its state differently. "
+                "Resume with the training.device that the run began on."
+            )
+        for part, state in zip(self.parts, saved["parts"], strict=True):
+            with undamaged("The checkpoint's optimiser", "Delete the checkpoint to start this stage again."):
+                _load_progress(part, state)
+        self.param_groups = [group for part in self.parts for group in part.param_groups]
+
+
+def make_optimizer(network: nn.Module, training: Training, device: torch.device) -> Combined:
+    cuda, factors = (
+        device.type == "cuda" and training.cuda_graphs,
+        getattr(network, "rate_factors", {}) if training.optimizer == "adamw" else {},
+    )
     table = word_vectors(network)
     by_rows = table is not None and table.weight.requires_grad and (table.sparse or training.optimizer == "adamw")
     groups: dict[float, list[Tensor]] = {}
@@ -98,16 +129,14 @@ def make_optimizers(network: nn.Module, training: Training, device: torch.device
         optimizers.append(
             RowAdagrad(table.weight, training.vector_learning_rate) if adagrad else RowAdadelta(table.weight, rate)
         )
-    for group in (group for optimizer in optimizers for group in optimizer.param_groups):
-        group["peak"] = group["lr"]
-    return optimizers
+    return Combined(optimizers)
 
 
-def load_optimizer(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
+def _load_progress(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> None:
     """How an optimiser runs belongs to this device, not to the one that saved it, so only its progress is loaded."""
     fresh = optimizer.state_dict()
     for group, old in zip(fresh["param_groups"], saved["param_groups"], strict=True):
-        group |= {"steps": old["steps"]} if "steps" in old else {}
+        group |= {key: float(old[key]) for key in ("lr", "steps") if key in old}
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     for number, values in saved["state"].items():
         for name, value in values.items():  # fused updates and kernels trust these shapes

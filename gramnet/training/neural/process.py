@@ -48,8 +48,9 @@ def contained(device: torch.device) -> Iterator[None]:
     names = ("lightning.pytorch", "lightning.fabric", "lightning.pytorch.utilities.rank_zero")
     levels = {logger: logger.level for logger in map(logging.getLogger, names)}
     gpus = list(range(torch.cuda.device_count())) if device.type == "cuda" else []
+    forked = torch.random.fork_rng([0], device_type="mps") if device.type == "mps" else torch.random.fork_rng(gpus)
     cudnn = repeatable_cudnn() if gpus else nullcontext()
-    with torch.random.fork_rng(gpus), warnings.catch_warnings(), torch.enable_grad(), environment_kept(), cudnn:
+    with forked, warnings.catch_warnings(), torch.enable_grad(), environment_kept(), cudnn:
         warnings.filterwarnings("ignore", module=r"lightning\.")
         warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
         for logger in levels:
