@@ -9,7 +9,7 @@ from torch import nn
 
 from gramnet import limits
 from gramnet.errors import TrainingError
-from gramnet.models.fast.agreement import accelerate
+from gramnet.models.fast.agreement import accelerate, lay_out
 from gramnet.models.network import Forward, batch_width
 from gramnet.models.registry import build
 from gramnet.runtime.devices import choose_device, disagreement, is_out_of_memory, on_the_cpu, one_at_a_time
@@ -38,7 +38,9 @@ def load_network(settings: Any, weights: dict[str, Array], ids: int, classes: in
             )
         tensors[name] = torch.from_numpy(np.require(weights[name], None, ["C", "W"])).to(like.dtype)
     network.load_state_dict(tensors, assign=True)
-    accelerate(network.to(device).eval(), settings, predicting=True)
+    accelerate(network.to(device).eval(), settings)
+    if device == "cpu":
+        lay_out(network, training=False)
     return network
 
 

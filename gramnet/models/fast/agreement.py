@@ -21,15 +21,19 @@ IDS, CLASSES = 23, 3
 _ACCELERATORS: dict[type, Any] = {WordCnn: Projected, CharCnn: Trimmed}
 
 
-def accelerate(network: nn.Module, settings: Any, predicting: bool = False) -> bool:
+def accelerate(network: nn.Module, settings: Any) -> bool:
     """Put an accelerator in the place of this module's `forward`, if there is one that agrees with it."""
     accelerator = next((found for kind, found in _ACCELERATORS.items() if isinstance(network, kind)), None)
     if accelerator is None or not agrees(settings, accelerator, _in_torch):
         return False
-    network.forward = fast = accelerator(network, settings)  # type: ignore[method-assign]
-    if predicting:
-        fast.prepare_to_predict()
+    network.forward = accelerator(network, settings)  # type: ignore[method-assign]
     return True
+
+
+def lay_out(network: nn.Module, training: bool) -> None:
+    """Arrange the weights in memory as any accelerator likes them. Only for a CPU: MPS may misread them so."""
+    if isinstance(fast := network.forward, Projected | Trimmed):
+        fast.lay_out(training)
 
 
 def agrees(settings: Any, accelerator: Any, check: Callable[[Any, nn.Module, Any, Tensor], None]) -> bool:

@@ -24,11 +24,10 @@ class Trimmed:
     def miniature(settings: CharCnnSettings) -> CharCnnSettings:
         return settings.model_copy(update={"filters": 5, "hidden": (7,) * len(settings.hidden)})
 
-    def prepare_to_predict(self) -> None:
-        """Filters go channels-last once, instead of in every convolution."""
-        for layer in cast(list[nn.Conv1d], self.network.convolutions):
-            if layer.weight.is_cpu:  # MPS may misread such weights
-                layer.weight.data = layer.weight.data.mT.contiguous().mT
+    def lay_out(self, training: bool) -> None:
+        """To predict, filters go channels-last once, instead of in every convolution."""
+        for layer in () if training else cast(list[nn.Conv1d], self.network.convolutions):
+            layer.weight.data = layer.weight.data.mT.contiguous().mT
 
     def __call__(self, ids: Tensor) -> Tensor:  # [B, T] -> [B, classes]
         network, settings, frames = self.network, self.settings, self.settings.length

@@ -23,15 +23,17 @@ class Projected:
     def miniature(settings: WordCnnSettings) -> WordCnnSettings:
         return settings.model_copy(update={"dim": 6, "filters": 5, "hidden": (7,) * len(settings.hidden or ())})
 
-    def prepare_to_predict(self) -> None:
-        """The kernel predicts instead."""
+    def lay_out(self, training: bool) -> None:
+        """Tap by tap in memory, so that no step has to transpose the filters or their gradients."""
+        for layer in cast(list[nn.Conv1d], self.network.convolutions):
+            layer.weight.data = layer.weight.data.permute(2, 0, 1).contiguous().permute(1, 2, 0)
 
     def __call__(self, ids: Tensor) -> Tensor:  # [B, T] -> [B, classes]
         network = self.network
         if not ids.is_cpu or torch.onnx.is_in_onnx_export():
             return type(network).forward(network, ids)
         layers = cast(list[nn.Conv1d], network.convolutions)
-        by_tap = [layer.weight.unbind(2) for layer in layers]
+        by_tap = [layer.weight.permute(2, 0, 1).unbind() for layer in layers]
         taps = torch.cat([by_tap[number][-1 - back] for number, back in self.order])
         vectors, places = network.table.distinct(ids)
         pooled = _BestWindows.apply(vectors, taps, places, (ids != 0).sum(1), self.bounds)

@@ -15,6 +15,7 @@ from torch import nn
 from gramnet.data.rows import Rows
 from gramnet.data.splits import Splits
 from gramnet.errors import InputError, TrainingError
+from gramnet.models.fast.agreement import lay_out
 from gramnet.models.initial import initial_network
 from gramnet.models.layers import word_vectors
 from gramnet.models.network import CPU_CELLS, GPU_CELLS, NetworkModel
@@ -24,7 +25,7 @@ from gramnet.runtime.ragged import Ragged
 from gramnet.text.cache import encode_all
 from gramnet.text.thesaurus import Thesaurus
 from gramnet.training.job import Fitted, Job
-from gramnet.training.neural.callbacks import REPORT_STEPS, Checkpoint, CheckpointFile, EarlyStopping, Halted, Reporter
+from gramnet.training.neural.callbacks import Checkpoint, CheckpointFile, EarlyStopping, Halted, Reporter
 from gramnet.training.neural.data import TextDataModule
 from gramnet.training.neural.graphs import GraphedTextModule
 from gramnet.training.neural.loggers import make_loggers
@@ -55,7 +56,7 @@ def fit(settings: Any, splits: Splits, job: Job) -> Fitted:
         held, cells = encode_all(encoder, sized, validation.texts), CPU_CELLS if device.type == "cpu" else GPU_CELLS
         data = TextDataModule(ids, rows, held, validation, sized, encoder.limit, job, cells)
         best = train_network(network, data, classes, name, device, loggers)
-        weights = {key: value.numpy() for key, value in best["weights"].items()}
+        weights = {key: value.contiguous().numpy() for key, value in best["weights"].items()}
         return NetworkModel(sized, encoder, weights, classes, device.type), best["epochs"]
 
     try:
@@ -98,6 +99,8 @@ def train_network(
     if table := word_vectors(network):
         # On a GPU a dense update costs less than finding the touched rows. Momentum moves every row anyway.
         table.sparse = device.type == "cpu" and training.optimizer != "sgd" and not _graphed(job, device)
+    if device.type == "cpu":
+        lay_out(network, training=True)
     module = (GraphedTextModule if _graphed(job, device) else TextModule)(network, data, classes, stage)
     file, timer, reporter = CheckpointFile(job.checkpoint(f"{stage}.pt")), Timer(job), Reporter(job)
     if resumed := file.path if file.path and file.path.exists() else None:
@@ -119,7 +122,7 @@ def train_network(
         default_root_dir=job.folder,
         max_epochs=training.epochs,
         accumulate_grad_batches=training.accumulate,
-        log_every_n_steps=min(REPORT_STEPS, max(len(data.loader) // training.accumulate, 1)),
+        log_every_n_steps=module.log_every,
         limit_val_batches=None if len(data.validation) else 0,
         num_sanity_val_steps=0,
         inference_mode=False,  # an accelerator may keep what it works out

@@ -49,7 +49,7 @@ class GraphedTextModule(TextModule):
             captured.graph.replay()
             loss = captured.loss.clone()
         self.trainer.lr_scheduler_configs[0].scheduler.step()  # type: ignore[call-arg]
-        self.log(f"{self.stage}/loss", loss, batch_size=len(batch.ids))
+        self.log_loss(loss, len(batch.ids))
         return loss
 
     def release(self) -> None:

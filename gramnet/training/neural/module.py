@@ -18,6 +18,7 @@ from gramnet.runtime.torch_state import full_precision
 from gramnet.training.neural.data import Batch, TextDataModule
 from gramnet.training.neural.optimizers import clip_gradients, make_optimizer, rate_share
 
+LOG_STEPS = 20
 MERIT = "validation/merit"  # what training.monitor asks for, higher being better
 
 
@@ -27,6 +28,7 @@ class TextModule(lightning.LightningModule):
         super().__init__()
         self.network, self.data, self.classes, self.stage = network, data, classes, stage
         self.settings, self.world = data.job.training, data.job.world
+        self.log_every = min(LOG_STEPS, max(len(data.loader) // self.settings.accumulate, 1))
         # Multi-label: a rare label's rows count for more, or it would never be learned. Calibration undoes the bias.
         shares = data.rows.targets.mean(0) if data.rows.multilabel else None
         boosts = None if shares is None else torch.tensor(np.maximum(shares, 1e-4) ** -0.5, dtype=torch.float32)
@@ -48,8 +50,16 @@ class TextModule(lightning.LightningModule):
 
     def training_step(self, batch: Batch, index: int) -> Tensor:
         loss = self.loss(batch)
-        self.log(f"{self.stage}/loss", loss, batch_size=len(batch.ids))
+        self.log_loss(loss, len(batch.ids))
         return loss
+
+    def log_loss(self, loss: Tensor, rows: int) -> None:
+        """`self.log` takes a tenth of a small network's step, so it is called only where someone will see it."""
+        if self.data.job.callbacks or self.settings.accumulate > 1 or self.data.loader.served % self.log_every == 0:
+            self.log(f"{self.stage}/loss", loss, batch_size=rows)
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, index: int) -> Any:
+        return batch if device.type == "cpu" else super().transfer_batch_to_device(batch, device, index)
 
     def on_train_batch_start(self, batch: Batch, index: int) -> None:
         """The random draws follow from the batch's number, so a resumed run makes the same ones."""

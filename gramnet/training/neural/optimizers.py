@@ -143,6 +143,8 @@ def _load_progress(optimizer: torch.optim.Optimizer, saved: dict[str, Any]) -> N
             like = fresh["state"].get(number, {}).get(name, parameters[number])
             if value.shape != (() if name == "step" else like.shape):
                 raise ValueError(f"the optimiser's '{name}' has another shape")
+            if value.ndim:  # and its layout, which another device's weights may not share
+                values[name] = torch.empty_like(like).copy_(value)
     optimizer.load_state_dict({"state": saved["state"], "param_groups": fresh["param_groups"]})
 
 
