@@ -118,12 +118,13 @@ def command_against_python(source: Path, runs: dict[str, Path], scratch: Path) -
     with (scratch / "rows.jsonl").open("w", encoding="utf-8") as file:
         file.writelines(json.dumps(row) + "\n" for batch in table.to_batches() for row in batch.to_pylist())
     files, texts = [source / "train.csv", scratch / "rows.parquet", scratch / "rows.jsonl"], table["text"].to_pylist()
-    print_header("model", "Python, texts/s", "`predict` on CSV", "Parquet", "JSON lines")
+    print_header("model", "Python, texts/s", "`predict` on CSV", "Parquet to CSV", "JSON lines", "Parquet")
     for name, run in runs.items():
         classifier = gramnet.load(run)
         classifier.predict_proba(texts[::20])
         python = best_seconds(lambda classifier=classifier: classifier.predict_proba(texts), 1)
         shares = [python / measured(*GRAMNET, "predict", run, file)[0] for file in files]
+        shares += [python / measured(*GRAMNET, "predict", run, files[1], "--out", scratch / "out.parquet")[0]]
         print_row([f"`{name}`", len(texts) / python, *(f"{share:.0%}" for share in shares)])
 
 
@@ -146,7 +147,7 @@ def main() -> None:
             if case == "growth":
                 growth([tenth, whole], small_run("linear"), scratch)
             elif case == "predict":
-                runs = {model: small_run(model) for model in ("linear", "word_cnn", "blend")}
+                runs = {model: small_run(model) for model in ("linear", "blend")}
                 command_against_python(whole, runs, scratch)
             elif case == "hashed":
                 print_header(*TRAINING)

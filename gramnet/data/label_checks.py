@@ -18,19 +18,7 @@ _FAILED_CELL = re.compile(r"\\N|<NA>|NaT|\[object Object\]|#(N/[AD]|NV|[A-Z][A-Z
 _NULLS, _OTHER_NULLS = {"nan", "null"}, {"na", "n/a", "none"}  # the others are common as honest labels
 _JOINT = re.compile(r"(?<=\S)(\\[nt]|\s*[^\w\s()\[\]{}'\"]+\s*|_+|\s+and\s+|\s+)(?=\S)")
 _LIST_MARKS, _NAME_MARKS = ("|", ";", ",", "#"), ("-", "_", ".", ":", " ", " and ")  # the second often stand in a name
-_COLUMN_NAMES = {
-    "label",
-    "labels",
-    "class",
-    "category",
-    "target",
-    "topic",
-    "intent",
-    "tag",
-    "tags",
-    "sentiment",
-    "queue",
-}
+_COLUMN_NAME = re.compile("labels?|class|category|target|topic|intent|tags?|sentiment|queue")
 _TOTAL = re.compile(r"(grand |sub-?)?total|sum|summe|gesamt|totale?s?|count|合计|总计|合計|\(?\d+ (rows?|records?).*")
 
 
@@ -87,7 +75,7 @@ def check_strays(reader: LabelReader, texts: Texts, rows: Array, keys: Array, ta
         total = len(text.split()) <= 4 and any(_TOTAL.fullmatch(each.rstrip(": ")) for each in (text, name.casefold()))
         odd = lettered > 0.9 and not _has_letters(text) and text.isascii()
         odd |= (seen.first or seen.last) and unlike
-        odd |= len(text.split()) == 1 and words > 2 and (seen.first or name.casefold() in _COLUMN_NAMES)
+        odd |= len(text.split()) == 1 and words > 2 and (seen.first or bool(_COLUMN_NAME.fullmatch(name.casefold())))
         if (total or odd and few[number]) and sizes[number] <= 20:
             own = keys[targets[:, number] if targets.ndim == 2 else targets == number]
             if len(set(own.tolist())) == 1:
@@ -123,10 +111,8 @@ def _joined(names: Sequence[str], new: Sequence[str]) -> tuple[str, str] | None:
         later = Counter(part for parts in split.values() for part in set(parts[1:]))
         leading = alone | {parts[0] for parts in split.values()}
         if weak:  # "science fiction" may stand beside both its words
-            if (
-                joint == " " and len(later) < len(split) and leading >= later.keys() >= leading - alone
-            ):  # a few words in many orders
-                made = list(split)
+            few_words = len(later) < len(split) and leading >= later.keys() >= leading - alone  # in many orders
+            made = list(split) if few_words and joint == " " else made
             made = made if len(made) >= max(len(names) / 8, 3) else []
         elif joint in _LIST_MARKS:  # here a label need not also stand alone
             made += [

@@ -106,12 +106,8 @@ class RunFolder:
             # An old model and its scores stay until the new ones replace them.
             self._clear()
         self.checkpoints.mkdir(exist_ok=True)
-        write_text(
-            self.identity,
-            json.dumps(
-                _Identity(settings=now, data=fingerprint, seconds=seconds, format_version=FORMAT_VERSION).model_dump()
-            ),
-        )
+        identity = _Identity(settings=now, data=fingerprint, seconds=seconds, format_version=FORMAT_VERSION)
+        write_text(self.identity, json.dumps(identity.model_dump()))
         if (self.path / "model" / MANIFEST).exists():
             (self.path / SUPERSEDED).touch()
         write_text(self.config, dump_config(config))
