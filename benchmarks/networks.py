@@ -13,22 +13,24 @@ from typing import Any
 
 import numpy as np
 import torch
-from gramnet.training.neural.learner import Halted, Lesson
-from gramnet.training.neural.step import uses_bf16
 from torch.nn import functional as F
 
 from benchmarks.common import arguments, best_seconds, plan_of, print_header, print_row
 from gramnet.classifier import Classifier
 from gramnet.models.initial import initial_network
-from gramnet.models.network import NetworkModel
+from gramnet.models.network import CPU_CELLS, NetworkModel
 from gramnet.models.registry import build
+from gramnet.runtime.devices import uses_bf16
 from gramnet.runtime.ragged import Ragged
 from gramnet.text.batches import training_batches
 from gramnet.text.cache import encode_all
 from gramnet.text.texts import Texts
 from gramnet.training.board import Board
 from gramnet.training.job import Job
-from gramnet.training.neural.fit import run_lesson
+from gramnet.training.neural.callbacks import Halted
+from gramnet.training.neural.data import TextDataModule
+from gramnet.training.neural.fit import train_network
+from gramnet.training.neural.loggers import make_loggers
 from gramnet.training.neural.process import contained
 from gramnet.training.progress import Progress
 
@@ -102,7 +104,6 @@ def main() -> None:
             continue
         plan = plan_of(name, options.data / data, f"training.device={device.type}")
         train, size, classes = plan.splits.train, plan.config.training.batch_size or 0, len(plan.splits.labels)
-        job = Job(plan.config.training)
         settings, encoder, network = initial_network(plan.config.model, train.texts, plan.splits.labels, 0, print)
         ids = encode_all(encoder, settings, train.texts)
         counts = counts if device.type == "cpu" else ((60, 60, 400) if name == "char_cnn" else (300, 300, 3000))
@@ -115,12 +116,12 @@ def main() -> None:
             )
         ]
         clock, none = Clock(WARM_UP * size if device.type == "cpu" else 2 * len(train), counts[2] * size), slice(0)
-        lesson = Lesson(
-            "train", lambda _, s=ids: s, train, ids.take(none), train.take(none), settings, encoder.limit, classes, 30
-        )
         with tempfile.TemporaryDirectory() as logs, closing(Board(Path(logs))) as board, contained(device):
-            training = job.training.model_copy(update={"epochs": lesson.epochs})
-            run_lesson(network, lesson, Job(training, clock, board), device)
+            job = Job(plan.config.training.model_copy(update={"epochs": 30}), clock, board)
+            rows = TextDataModule(
+                lambda _, s=ids: s, train, ids.take(none), train.take(none), settings, encoder.limit, job, CPU_CELLS
+            )
+            train_network(network, rows, classes, "train", device, make_loggers(job))
         print_row([f"`{name}`", data, *rates, clock.rate, *(f"{clock.rate / rate:.2f}" for rate in rates)])
         if name == "char_cnn":
             weights = {key: value.cpu().numpy() for key, value in network.state_dict().items()}
