@@ -13,7 +13,8 @@ test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q
+	@# Idle torch threads would spin, and take the cores from the other workers.
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -q --numprocesses=logical --maxprocesses=4 --dist=worksteal
 
 install: $(VENV)/installed
 
