@@ -42,6 +42,7 @@ CASES = {
     ("lstm", "imdb"): (4, 25, 25),
     ("char_cnn", "ag_news_half"): (1, 2, 14),
 }
+GPU_CASES = {"word_cnn": (200, 200, 1500), "lstm": (50, 50, 300), "char_cnn": (30, 30, 300)}
 WARM_UP = 3  # batches
 
 
@@ -95,6 +96,7 @@ def baseline(
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for gramnet")
     parser.add_argument("--models", default="word_cnn,lstm,char_cnn")
     options = parser.parse_args()
     device, predictions = torch.device(options.device), []
@@ -102,11 +104,11 @@ def main() -> None:
     for (name, data), counts in CASES.items():
         if name not in options.models.split(","):
             continue
-        plan = plan_of(name, options.data / data, f"training.device={device.type}")
+        plan = plan_of(name, options.data / data, f"training.device={device.type}", *options.set)
         train, size, classes = plan.splits.train, plan.config.training.batch_size or 0, len(plan.splits.labels)
         settings, encoder, network = initial_network(plan.config.model, train.texts, plan.splits.labels, 0, print)
         ids = encode_all(encoder, settings, train.texts)
-        counts = counts if device.type == "cpu" else ((60, 60, 400) if name == "char_cnn" else (300, 300, 3000))
+        counts = counts if device.type == "cpu" else GPU_CASES[name]
         shuffled = np.array_split(np.random.default_rng(0).permutation(len(train)), len(train) // size)
         rates = [
             baseline(textbook(settings, encoder.size, classes), ids, train.targets, batches, tuned, device)
@@ -115,7 +117,7 @@ def main() -> None:
                 (True, training_batches(ids.lengths, size, 0, 0)[WARM_UP:][: counts[1]]),
             )
         ]
-        clock, none = Clock(WARM_UP * size if device.type == "cpu" else 2 * len(train), counts[2] * size), slice(0)
+        clock, none = Clock(WARM_UP * size if device.type == "cpu" else len(train), counts[2] * size), slice(0)
         with tempfile.TemporaryDirectory() as logs, closing(Board(Path(logs))) as board, contained(device):
             job = Job(plan.config.training.model_copy(update={"epochs": 30}), clock, board)
             rows = TextDataModule(

@@ -93,6 +93,7 @@ class Training(Section):
     class_weights: Literal["balanced"] | dict[str, Positive] | None = None
     epochs: Annotated[Count | None, Auto] = None
     batch_size: Annotated[Annotated[int, Field(ge=1, le=65_536)] | None, Auto] = None
+    length_buckets: bool = True
     accumulate: Annotated[int, Field(ge=1, le=65_536)] = 1
     optimizer: Literal["adamw", "adadelta", "sgd"] = "adamw"
     learning_rate: Annotated[Positive | None, Auto] = None

@@ -15,12 +15,12 @@ def padded_width(length: int) -> int:
     return max(-(-int(length) // step), 1) * step
 
 
-def training_batches(lengths: Array, size: int, seed: int, epoch: int) -> list[Array]:
+def training_batches(lengths: Array, size: int, seed: int, epoch: int, buckets: bool = True) -> list[Array]:
     """Every row once. The plan depends only on the arguments, so a resumed run and every rank can rebuild it."""
     random = np.random.default_rng([seed, epoch])
     order = random.permutation(len(lengths))
     batches = []
-    pool_size = size * min(POOL_BATCHES, max(len(lengths) // (size * 8), 1))
+    pool_size = size * min(POOL_BATCHES if buckets else 1, max(len(lengths) // (size * 8), 1))
     for start in range(0, len(order), pool_size):
         pool = order[start : start + pool_size]
         pool = pool[np.argsort(-lengths[pool], kind="stable")]

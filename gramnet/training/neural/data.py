@@ -70,8 +70,8 @@ class TrainingLoader:
 
     def __iter__(self) -> Iterator[Batch]:
         epoch, done = divmod(self.served, len(self))
-        ids = self.data.ids(epoch)
-        for rows in training_batches(ids.lengths, self.size, self.data.job.training.seed, epoch)[done:]:
+        ids, training = self.data.ids(epoch), self.data.job.training
+        for rows in training_batches(ids.lengths, self.size, training.seed, epoch, training.length_buckets)[done:]:
             self.served += 1
             yield self.batch(ids, rows)
             if self.served % 64 == 0:
