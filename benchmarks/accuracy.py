@@ -11,7 +11,8 @@ from pathlib import Path
 import gramnet
 from benchmarks.common import accuracy, arguments, in_own_process, print_header, print_row, read
 from benchmarks.peers import FASTTEXT_GRID, FASTTEXT_SETTINGS, by_character, fit_fasttext, fit_scikit
-from gramnet.config.models import BlendSettings, LinearSettings, WordCnnSettings
+from gramnet.config.blends import BlendSettings
+from gramnet.config.models import LinearSettings, WordCnnSettings
 
 SETS = "ag_news_half,imdb,dbpedia_sample,yelp_full_sample,amazon_full_sample,banking77,sst2,mr,trec,thucnews_titles"
 Split = tuple[list[str], list[str]]

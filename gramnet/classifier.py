@@ -1,6 +1,7 @@
 """The trained object: predict, save and load."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import chain
@@ -95,12 +96,16 @@ class Classifier:
     def probabilities(self, texts: Texts) -> Array:
         return self.calibrated(self.scores(texts))
 
-    def scores(self, texts: Texts) -> Array:
+    def scores(self, texts: Texts, reached: Counter[str] | None = None) -> Array:
+        """`reached` counts the texts that reach each member of a blend."""
         if not len(texts):
             return np.empty((0, len(self.labels)), np.float32)
         if texts.users is not None:  # a new user's n-grams would only collide with other people's
             texts = Texts(texts.utf8, None if self.users is None else texts.users * np.isin(texts.users, self.users))
-        scores = np.concatenate([self.model.scores(block) for block in texts.pieces(BLOCK_BYTES)])
+        blocks, counts = zip(*map(self.model.scores_and_reach, texts.pieces(BLOCK_BYTES)), strict=True)
+        scores = np.concatenate(blocks)
+        for each in () if reached is None else counts:
+            reached.update(each)  # type: ignore[union-attr]
         if not np.isfinite(scores).all():
             raise InputError(
                 "The model's scores are NaN or infinite, so its weights are damaged. Copy or train it again."

@@ -35,6 +35,8 @@ def pack(state: dict[str, Any]) -> dict[str, bytes]:
         if isinstance(node, np.ndarray):
             arrays[path] = np.asarray(node, order="C")
             return {"$array": path}
+        if isinstance(node, bytes):
+            return split(Graph("transformer", lambda *_: node), path)
         if isinstance(node, Graph):
             graphs.append(({}, node))
             return graphs[-1][0]
@@ -148,7 +150,7 @@ def read_folder(folder: Path) -> dict[str, Any]:
 def _from_version_1(settings: dict[str, Any]) -> dict[str, Any]:
     """Its models keep the token rules that they were trained with. All else that version 2 adds is optional."""
     if "members" in settings:
-        return settings | {"members": list(map(_from_version_1, settings["members"]))}
+        return settings | {"exit_tolerance": 0, "members": list(map(_from_version_1, settings["members"]))}
     return settings | {"token_rules": 1}
 
 

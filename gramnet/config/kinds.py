@@ -8,7 +8,7 @@ from collections.abc import Collection
 from functools import cache
 from typing import Annotated, Any, ClassVar, Self, TypeVar, cast
 
-from pydantic import BeforeValidator, SerializeAsAny, TypeAdapter, ValidationInfo
+from pydantic import BeforeValidator, Field, SerializeAsAny, TypeAdapter, ValidationInfo, field_validator
 from pydantic_core import PydanticCustomError
 
 from gramnet.config.fields import Section
@@ -21,10 +21,22 @@ Idle = tuple[bool, str, Collection[str]]  # whether it holds, the reason, and th
 class ModelSettings(Section):
     fitter: ClassVar[str]  # module:function of (settings, splits, job)
     restorer: ClassVar[str]  # module:function of (settings, state, classes, device)
+    preparer: ClassVar[str | None] = None  # module:function of (settings, splits, training, note), to settle settings
     stepped: ClassVar[bool] = False  # whether it trains in steps, under the training section, with checkpoints
     personal: ClassVar[bool] = False  # whether it can keep weights for each user
+    continues: ClassVar[bool] = False  # whether training.init_from can go on from a saved one
 
     name: str
+    training: dict[str, Any] = Field(default_factory=dict, exclude_if=lambda own: not own)  # for this model alone
+
+    @field_validator("training")
+    @classmethod
+    def _checked(cls, own: dict[str, Any]) -> dict[str, Any]:
+        from gramnet.config.sections import RUN_KEYS, Training
+
+        if shared := [key for key in own if key in RUN_KEYS]:
+            raise ValueError(f"{shared[0]} holds for the whole run; set training.{shared[0]}")
+        return Training.model_validate(own).model_dump(mode="json", include=set(own)) if own else own
 
     @property
     def children(self) -> tuple["ModelSettings", ...]:
@@ -34,6 +46,13 @@ class ModelSettings(Section):
     def leaves(self) -> list["ModelSettings"]:
         """The model itself, or its members at any depth."""
         return [leaf for child in self.children for leaf in child.leaves] or [self]
+
+    @property
+    def cost(self) -> float:
+        """Roughly the time to score a text, as a multiple of the default `linear`'s. It is not measured, so that the
+        same seed gives the same blend.
+        """
+        return sum(child.cost for child in self.children) or 20.0
 
     @property
     def shares_work(self) -> bool:
@@ -54,6 +73,10 @@ class ModelSettings(Section):
 
     def idle(self) -> list[Idle]:
         return []
+
+    def advice(self, rows: int) -> str | None:
+        """For someone who has trained it on this many rows."""
+        return None
 
     def paper_row(self, thesaurus: bool) -> str | None:
         """The published model that is built most like this one."""

@@ -12,10 +12,10 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from gramnet import limits
+from gramnet.config.blends import BlendSettings
 from gramnet.config.fields import as_text
 from gramnet.config.kinds import MODELS
-from gramnet.config.models import BlendSettings
-from gramnet.config.sections import Config
+from gramnet.config.sections import Config, Training
 from gramnet.errors import InputError, listing, suggest
 
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any] | Config | None
@@ -181,7 +181,9 @@ def _explain(root: type[BaseModel], error: Any) -> str:
             section = MODELS[part]
         elif field or isinstance(part, int) or error["type"] == "extra_forbidden":
             path.append(str(part))
-            if field and isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            if part == "training":  # a model's own is held as a dict
+                section = Training
+            elif field and isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
                 section = field.annotation
     key = ".".join(path)
     if error["type"] == "extra_forbidden":
@@ -203,15 +205,16 @@ def _explain(root: type[BaseModel], error: Any) -> str:
 
 def _nearest_key(section: type[BaseModel], path: list[str]) -> str:
     name, prefix = path[-1], "".join(f"{part}." for part in path[:-1])
-    if section is BlendSettings and (owners := [model for model, kind in MODELS.items() if name in kind.model_fields]):
+    owners = [model for model, kind in MODELS.items() if name in kind.model_fields]
+    if issubclass(section, BlendSettings) and owners:
         return (
-            f"A blend has only members: set {name} for each, as in {prefix}members.0.{name}, "
+            f"A blend passes no such key on: set {name} for each member, as in {prefix}members.0.{name}, "
             f"or choose a model such as {owners[0]}."
         )
     if section in (Config, *MODELS.values()) or prefix:
         for title, field in Config.model_fields.items():
             kinds = MODELS.values() if title == "model" else [field.annotation]
-            elsewhere = not prefix.startswith(title)
+            elsewhere = title not in path[:-1]
             if elsewhere and any(kind and name in kind.model_fields for kind in kinds):
                 return f"Did you mean '{title}.{name}'?"
     return suggest(name, section.model_fields).replace("mean '", f"mean '{prefix}")

@@ -19,7 +19,7 @@ from gramnet.config.fields import (
     Size,
     Widths,
 )
-from gramnet.config.kinds import AnyModel, Idle, ModelSettings, register
+from gramnet.config.kinds import Idle, ModelSettings, register
 
 # Zhang's 70 slots. "-" holds two of them, as in the paper.
 ALPHABET = string.ascii_lowercase + string.digits + "-,;.!?:'\"/\\|_@#$%^&*~`+-=<>()[]{}\n"
@@ -71,6 +71,10 @@ class LinearSettings(Ngrams, ModelSettings):
     max_passes: Count = 100
 
     @property
+    def cost(self) -> float:
+        return sum(each * (o[1] - o[0] + 1) for each, o in ((0.5, self.ngrams), (1.0, self.char_ngrams)) if o)
+
+    @property
     def shares_work(self) -> bool:
         return bool(self.hash_bits)
 
@@ -115,9 +119,9 @@ class NetworkSettings(ModelSettings):
 
     fitter = "gramnet.training.neural.fit:fit"
     restorer = "gramnet.models.network:restore"
-    stepped = True
+    stepped = continues = True
     home: ClassVar[str | None] = None  # a built-in network's module, which registers it when it is imported
-    reads: ClassVar[Literal["words", "characters"]] = "words"
+    reads: ClassVar[Literal["words", "characters", "subwords"]] = "words"
     kernel: ClassVar[str | None] = None  # module:function that may predict without torch
     compressor: ClassVar[str | None] = None  # module:function of (model, budget)
     upgrader: ClassVar[str | None] = None  # module:function that renames format version 1's weights
@@ -197,6 +201,10 @@ class WordCnnSettings(WordNetworkSettings):
     hidden: Annotated[Layers | None, Auto] = None  # type: ignore[assignment]
     dropout: Annotated[Share | None, Auto] = None  # type: ignore[assignment]
 
+    @property
+    def cost(self) -> float:
+        return 1 + self.filters * sum(self.kernel_sizes) / 200
+
     def resolved(self, rows: int) -> Self:
         """A hidden layer validates better on large data, and worse on small."""
         hidden = self.hidden if self.hidden is not None else (256,) if rows >= 15_000 else ()
@@ -218,6 +226,10 @@ class LstmSettings(WordNetworkSettings):
     layers: Annotated[int, Field(ge=1, le=64)] = 1
     bidirectional: bool = False
 
+    @property
+    def cost(self) -> float:
+        return 10 + self.layers * (1 + self.bidirectional) * self.units * (self.units + self.dim) / 1000
+
     def paper_row(self, thesaurus: bool) -> str | None:
         return "LSTM"
 
@@ -232,6 +244,10 @@ class MeanVectorsSettings(WordNetworkSettings):
     pooling: Literal["mean", "sum"] = "mean"
     dim: Size = 100
     dropout: Share = 0.2
+
+    @property
+    def cost(self) -> float:
+        return 3.0
 
 
 @register
@@ -263,6 +279,10 @@ class CharCnnSettings(NetworkSettings, Casing):
             frames = (frames - width + 1) // pool
         return frames
 
+    @property
+    def cost(self) -> float:
+        return 10 + self.filters**2 / 150
+
     @model_validator(mode="after")
     def _layers_fit(self) -> Self:
         if len(self.kernel_sizes) != len(self.pooling):
@@ -279,28 +299,48 @@ class CharCnnSettings(NetworkSettings, Casing):
         return f"{size}{case} Conv.{' Th.' if thesaurus else ''}"
 
 
-def _default_members() -> tuple[Any, ...]:
-    return (
-        WordCnnSettings(),
-        LinearSettings(),
-        LinearSettings(method="logistic", ratio_power=0.5, c=20, min_df=2, ngrams=None, char_ngrams=(2, 6)),
-    )
+class EncoderOptions(Section):
+    """What `transformer` and `hybrid` share. docs/transformers.md says how each `auto` is settled."""
+
+    encoder: Annotated[Location | None, Auto] = None
+    revision: Annotated[str | None, Auto] = None
+    pooling: Annotated[Literal["mean", "first"] | None, Auto] = None
+    prefix: Annotated[str | None, Auto] = None
+    max_tokens: Annotated[int, Field(ge=8, le=100_000)] = 256
+    frozen_layers: Annotated[Annotated[int, Field(ge=0)] | None, Auto] = None
+    tune_embeddings: bool = False
+    dropout: Share = 0.0
+    token_budget: Annotated[Annotated[int, Field(ge=0)] | None, Auto] = None
+    int8: Annotated[bool | None, Auto] = None
 
 
 @register
-class BlendSettings(ModelSettings):
-    fitter = "gramnet.training.fit:fit_blend"
-    restorer = "gramnet.models.blend:restore"
+class TransformerSettings(NetworkSettings, EncoderOptions):
+    preparer = "gramnet.training.neural.encoder_choice:settled"
+    fitter = "gramnet.training.neural.transformer:fit"
+    restorer = "gramnet.models.transformer_graph:restore"
+    home = "gramnet.models.transformer"
+    reads = "subwords"
+    continues = False
 
-    name: Literal["blend"] = "blend"
-    members: tuple[AnyModel, ...] = Field(default_factory=_default_members, min_length=1, max_length=32)
+    name: Literal["transformer"] = "transformer"
+    tuning: Literal["tuned", "frozen"] = "tuned"
 
     @property
-    def children(self) -> tuple[ModelSettings, ...]:
-        return self.members
+    def cost(self) -> float:
+        return 2000.0
 
-    def resolved(self, rows: int) -> Self:
-        members = self.members
-        if rows < 10 and not self.is_set("members"):  # a handful of texts may share no character n-gram
-            members = (*members[:2], members[2].model_copy(update={"min_df": 1}))
-        return self.model_copy(update={"members": tuple(member.resolved(rows) for member in members)})
+    def training_defaults(self, rows: int) -> dict[str, Any]:
+        """A tuned encoder's learning rate follows from its width, which is not known yet."""
+        own: dict[str, Any]
+        if self.tuning == "frozen":
+            own = {"refit": True, "batch_size": 128, "learning_rate": 0.01, "weight_decay": 0.1}
+            epochs = min(max(round(1500 / math.sqrt(rows)), 3), 50)
+        else:
+            own = {"refit": False, "batch_size": 32, "learning_rate": None, "weight_decay": 0.01}
+            epochs = min(max(round(250 / math.sqrt(rows)), 1), 10)
+        size = min(own["batch_size"], max(8, rows // 32))
+        return own | {"epochs": epochs, "batch_size": size, "label_smoothing": 0.0}
+
+    def idle(self) -> list[Idle]:
+        return [(self.tuning == "frozen", "the encoder is frozen", ["frozen_layers", "tune_embeddings", "dropout"])]

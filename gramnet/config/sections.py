@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_serializer, field_validator, model_validator
 
+from gramnet.config.blends import BlendSettings
 from gramnet.config.fields import (
     Auto,
     Count,
@@ -18,9 +19,9 @@ from gramnet.config.fields import (
     as_text,
 )
 from gramnet.config.kinds import AnyModel, ModelSettings
-from gramnet.config.models import BlendSettings
 
 REFIT_ROWS = 200_000  # past this, the validation rows are too small a share to be worth a second fit
+RUN_KEYS = ("init_from", "devices", "nodes", "loggers")  # of `training`, which a member cannot have its own of
 
 
 class Layout(Section):
@@ -117,6 +118,10 @@ class Training(Section):
     cuda_graphs: bool = False
     checkpoint_seconds: NonNegative = 300
     loggers: Annotated[tuple[Literal["tensorboard", "csv", "mlflow", "wandb"], ...], OneOrMore] = ("tensorboard",)
+
+    def of(self, model: ModelSettings) -> Self:
+        """With the model's own training settings in place of these."""
+        return self.model_validate(dict(self) | model.training) if model.training else self
 
     def resolved(self, model: ModelSettings, rows: int, multilabel: bool = False) -> Self:
         """These settings with each `auto` that the model and the row count decide filled in."""

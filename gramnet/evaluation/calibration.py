@@ -20,16 +20,17 @@ _MICRO_WEIGHT = 0.2  # of micro F1, beside macro F1
 
 
 def calibrate(classifier: Classifier, scores: Array, rows: Rows) -> Classifier:
-    scale, offsets, _ = _fit_scale(scores, rows)
+    scale, offsets, _ = fit_scale(scores, rows)
     classifier = replace(classifier, temperature=1 / scale, offsets=offsets)
     if offsets is None:
         return classifier
-    return replace(classifier, thresholds=_thresholds(scores, scale, offsets, rows.targets))
+    cuts = label_cuts(scores, rows.targets, scale, offsets)
+    return replace(classifier, thresholds=(1 / (1 + np.exp(-cuts))).astype(np.float32))
 
 
 def quick_scores(scores: Array, rows: Rows) -> dict[str, float]:
     """The loss after calibration, which is what the saved model will have, with accuracy and F1."""
-    _, offsets, loss = fitted = _fit_scale(scores, rows)
+    _, offsets, loss = fitted = fit_scale(scores, rows)
     counts = Counts(scores.shape[1])
     counts.add(rows.targets, scores.argmax(1) if offsets is None else scores * fitted[0] + offsets > 0)
     return {"loss": loss, "accuracy": counts.accuracy, "macro_f1": counts.macro_f1}
@@ -37,11 +38,11 @@ def quick_scores(scores: Array, rows: Rows) -> dict[str, float]:
 
 def blend_weights(members: Sequence[Array], rows: Rows) -> list[float]:
     """Non-negative weights for the members' scores, which minimise the loss of their sum."""
-    if not len(rows):
+    if not len(rows) or len(members) == 1:
         return [1 / len(members)] * len(members)
     from scipy.optimize import minimize
 
-    fits = [_fit_scale(scores, rows) for scores in members]
+    fits = [fit_scale(scores, rows) for scores in members]
 
     def objective(shares: Array) -> tuple[float, Array]:
         spread = shares - shares.mean()
@@ -54,14 +55,36 @@ def blend_weights(members: Sequence[Array], rows: Rows) -> list[float]:
                     for each, fit in zip(members, fits, strict=True)
                 ]
             )
-            loss, probabilities = _loss(np.einsum("m,mnk->nk", shares, logits), truth, weights, rows.multilabel)
-            total += loss
+            losses, probabilities = _losses(np.einsum("m,mnk->nk", shares, logits), truth, rows.multilabel)
+            total += (weights * losses).sum()
             gradient += np.einsum("mnk,nk->m", logits, (probabilities - truth) * weights[:, None])
         return total, gradient
 
     even = np.full(len(members), 1 / len(members))
     shares = minimize(objective, even, jac=True, method="L-BFGS-B", bounds=[(1e-3, None)] * len(even)).x
     return [float(share * scale) for share, (scale, _, _) in zip(shares, fits, strict=True)]
+
+
+def row_losses(scores: Array, rows: Rows) -> Array:
+    """Each row's weighted loss, once the scores are calibrated. Of very many scores, only evenly spaced rows'."""
+    scale, offsets, _ = fit_scale(scores, rows)
+    found = [
+        weights * _losses(scale * scores[part] + (0 if offsets is None else offsets), truth, rows.multilabel)[0]
+        for part, truth, weights in _pieces(rows, scores.shape[1])
+    ]
+    return np.concatenate([np.zeros(0), *found]) / (1 if rows.weights is None else rows.weights.mean())
+
+
+def regrets(logits: Array, reference: Array, cuts: Array | None) -> Array:
+    """[rows] the chance of being right that answering from `logits` gives up, by the calibrated `reference`.
+
+    It needs no labels, so it is far less noisy than a difference in accuracy. `cuts` are those of `label_cuts`.
+    """
+    if cuts is not None:
+        gaps = np.abs(np.tanh(reference / 2) - np.tanh(cuts / 2))  # twice the distance in probability
+        return np.minimum((gaps * ((logits >= cuts) != (reference >= cuts))).sum(1), 1)
+    odds = np.exp(reference - reference.max(1, keepdims=True))
+    return (1 - odds[np.arange(len(odds)), logits.argmax(1)]) / odds.sum(1)
 
 
 def _pieces(rows: Rows, classes: int) -> Iterator[tuple[slice, Array, Array]]:
@@ -79,18 +102,18 @@ def _pieces(rows: Rows, classes: int) -> Iterator[tuple[slice, Array, Array]]:
         yield part, truth, rows.weights_at(part).astype(float)
 
 
-def _loss(logits: Array, truth: Array, weights: Array, multilabel: bool) -> tuple[float, Array]:
-    """The summed cross-entropy, and the probabilities."""
+def _losses(logits: Array, truth: Array, multilabel: bool) -> tuple[Array, Array]:
+    """Each row's cross-entropy, and the probabilities."""
     if multilabel:
         log_total = np.logaddexp(0, logits)
-        return float(np.einsum("n,nk->", weights, log_total - truth * logits)), np.exp(logits - log_total)
+        return (log_total - truth * logits).sum(1), np.exp(logits - log_total)
     logits = logits - logits.max(1, keepdims=True)
     exponentials = np.exp(logits)
     totals = exponentials.sum(1)
-    return float((weights * (np.log(totals) - (truth * logits).sum(1))).sum()), exponentials / totals[:, None]
+    return np.log(totals) - (truth * logits).sum(1), exponentials / totals[:, None]
 
 
-def _fit_scale(scores: Array, rows: Rows) -> tuple[float, Array | None, float]:
+def fit_scale(scores: Array, rows: Rows) -> tuple[float, Array | None, float]:
     """By Newton's method: the scores' best multiplier, any multi-label offsets, and the mean loss."""
     scale, offsets, loss = 1.0, np.zeros(scores.shape[1]), 0.0
     if len(rows):
@@ -117,9 +140,9 @@ def _derivatives(all_scores: Array, rows: Rows, scale: float, offsets: Array) ->
     by_offsets = np.zeros((3, len(offsets)))
     for part, truth, weights in _pieces(rows, len(offsets)):
         scores = all_scores[part].astype(np.float64)
-        found, p = _loss(scale * scores + offsets, truth, weights, rows.multilabel)
+        found, p = _losses(scale * scores + offsets, truth, rows.multilabel)
         error = (p - truth) * weights[:, None]
-        loss, weight, slope = loss + found, weight + weights.sum(), slope + (error * scores).sum()
+        loss, weight, slope = loss + (weights * found).sum(), weight + weights.sum(), slope + (error * scores).sum()
         if rows.multilabel:
             bends = p * (1 - p) * weights[:, None]
             by_offsets += bends.sum(0), (bends * scores).sum(0), error.sum(0)
@@ -129,13 +152,13 @@ def _derivatives(all_scores: Array, rows: Rows, scale: float, offsets: Array) ->
     return loss / max(weight, 1e-9), slope, bend, by_offsets
 
 
-def _thresholds(scores: Array, scale: float, offsets: Array, truth: Array) -> Array:
-    """[labels] the probabilities with the best F1. A label that these rows lack gets the one that suits all labels."""
+def label_cuts(scores: Array, truth: Array, scale: float = 1.0, offsets: Array | float = 0.0) -> Array:
+    """[labels] the logits with the best F1. A label that these rows lack gets the one that suits all labels."""
     from scipy.ndimage import gaussian_filter1d
 
     labels = truth.shape[1]
     if not truth.any():
-        return np.full(labels, 0.5, np.float32)
+        return np.zeros(labels, np.float32)
     tallies, step = np.zeros((2, labels * len(_CUTS))), max(8 * _PIECE_CELLS // labels, 1)
     for part in (slice(start, start + step) for start in range(0, len(truth), step)):
         cuts = np.searchsorted(_CUTS[1:], scores[part] * scale + offsets, side="right")
@@ -149,4 +172,4 @@ def _thresholds(scores: Array, scale: float, offsets: Array, truth: Array) -> Ar
     own = 2 * hits / np.maximum(said + truth.sum(0)[:, None], 1) / labels  # each label's part in macro F1
     shared = (2 * hits - micro[common] * said) / totals[common]  # and, to first order, in micro F1
     best = gaussian_filter1d(own + _MICRO_WEIGHT * shared, _SMOOTHING, axis=1).argmax(1)
-    return (1 / (1 + np.exp(-_CUTS[np.where(truth.any(0), best, common)]))).astype(np.float32)
+    return _CUTS[np.where(truth.any(0), best, common)].astype(np.float32)

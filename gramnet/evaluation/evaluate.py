@@ -1,6 +1,7 @@
 """Scoring a classifier on labelled rows, as a stream."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -83,6 +84,7 @@ class Assessment:
     unlabelled: int = 0
     truncated: int = 0
     blank: int = 0
+    reached: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
         self.labels = self.labels or list(self.classifier.labels)
@@ -95,7 +97,8 @@ class Assessment:
         return np.concatenate([self._add(rows.take(part), None if scores is None else scores[part]) for part in parts])
 
     def _add(self, rows: Rows, scores: Array | None) -> Array:
-        probabilities = self.classifier.calibrated(self.classifier.scores(rows.texts) if scores is None else scores)
+        scores = self.classifier.scores(rows.texts, self.reached) if scores is None else scores
+        probabilities = self.classifier.calibrated(scores)
         chosen, confidence = self.classifier.decide(probabilities)
         right = self.card.add(rows.targets, probabilities, chosen, confidence)
         answers = self.classifier.answers(confidence)
@@ -128,7 +131,7 @@ class Assessment:
         if self.blank:
             notes.append(f"{self.blank:,} rows have a blank or missing text, and are scored as they are.")
         if self.truncated:
-            notes.append(f"{self.truncated:,} texts are longer than the network reads, and it saw only their start.")
+            notes.append(f"{self.truncated:,} texts are longer than the network reads, and it saw only part of each.")
         if np.count_nonzero(counts.table[1]) == 1 < np.count_nonzero(true) and counts.rows >= 10:
             notes.append(
                 f"The model predicts {listing([self.labels[counts.table[1].argmax()]])} for every row, "
@@ -148,6 +151,7 @@ class Assessment:
             self.labels[: len(true)],
             unlabelled=self.unlabelled,
             truncated=self.truncated,
+            reached={member: rows / counts.rows for member, rows in self.reached.items()},
             unknown_labels=unknown,
             published=published_errors(self.benchmark, counts.rows),
             notes=notes,

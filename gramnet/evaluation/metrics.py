@@ -56,6 +56,7 @@ class Evaluation:
     accuracy_without_overlap: float | None = None
     unlabelled: int = 0
     truncated: int = 0
+    reached: dict[str, float] = field(default_factory=dict)
     unknown_labels: list[str] = field(default_factory=list)
     published: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)

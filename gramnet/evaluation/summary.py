@@ -26,6 +26,8 @@ def headline(result: Evaluation) -> list[tuple[str, str]]:
             ("coverage", f"{result.coverage:.2%} of rows are answered"),
             ("precision", _share(result.precision, "of answers are right")),
         ]
+    if result.reached:
+        rows += [("texts that reach", ", ".join(f"{name} {share:.1%}" for name, share in result.reached.items()))]
     if result.overlap:
         rows += [("overlap", f"{result.overlap:,} rows are copies of training rows")]
         rows += [("accuracy without them", _share(result.accuracy_without_overlap))]

@@ -12,7 +12,7 @@ from gramnet.errors import InputError
 from gramnet.runtime.jit import Array
 from gramnet.text.texts import Texts
 
-State = dict[str, Any]  # JSON values, with NumPy arrays at any depth
+State = dict[str, Any]  # JSON values, with NumPy arrays, and ONNX files as bytes, at any depth
 
 
 class Graph:
@@ -30,6 +30,10 @@ class Model(ABC):
     @abstractmethod
     def scores(self, texts: Texts) -> Array:
         """[texts, classes] logits, before calibration. A text's scores never depend on the other texts."""
+
+    def scores_and_reach(self, texts: Texts) -> tuple[Array, dict[str, int]]:
+        """The scores, and how many of the texts reached each of its members, if it has any."""
+        return self.scores(texts), {}
 
     @abstractmethod
     def state(self) -> State: ...

@@ -16,6 +16,17 @@ from gramnet.models.runtime import load_network
 OPSET = 18
 
 
+def traced(network: torch.nn.Module, ids: torch.Tensor, axes: dict[str, dict[int, str]], **options: Any) -> bytes:
+    """The tracer keeps every length free. The newer exporter fixes an LSTM's length on its second use in a process."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            network, (ids,), file := io.BytesIO(), input_names=["ids"], output_names=["scores"],  # type: ignore[arg-type]
+            dynamic_axes=axes, opset_version=OPSET, dynamo=False, **options,
+        )  # fmt: skip
+    return file.getvalue()
+
+
 def trace(model: NetworkModel, path: str, saved: dict[str, Any]) -> tuple[Graph, list[str]]:
     """`saved` holds the weights as they will be written under `path`: arrays, or int8 arrays with their scales.
 
@@ -25,19 +36,12 @@ def trace(model: NetworkModel, path: str, saved: dict[str, Any]) -> tuple[Graph,
     onnx = require("onnx", "onnx")
     network = load_network(model.settings, model.weights, model.encoder.size, model.classes)
     example = torch.ones(2, batch_width(7, model.settings, model.encoder.limit), dtype=torch.int64)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        # The tracer keeps every length free. The newer exporter fixes an LSTM's length on its second use in a process.
-        torch.onnx.export(
-            network, (example,), traced := io.BytesIO(), input_names=["ids"], output_names=["scores"],  # type: ignore[arg-type]
-            dynamic_axes={"ids": {0: "batch", 1: "length"}, "scores": {0: "batch"}}, opset_version=OPSET, dynamo=False,
-            export_params=False, do_constant_folding=False,
-        )  # fmt: skip
-
-    inputs = [each.name for each in onnx.load_from_string(traced.getvalue()).graph.input[1:]]  # every weight is one
+    axes = {"ids": {0: "batch", 1: "length"}, "scores": {0: "batch"}}
+    bare = traced(network, example, axes, export_params=False, do_constant_folding=False)
+    inputs = [each.name for each in onnx.load_from_string(bare).graph.input[1:]]  # every weight is one
 
     def build(file: str, content: bytes) -> bytes:
-        proto = onnx.load_from_string(traced.getvalue())
+        proto = onnx.load_from_string(bare)
         graph, start = proto.graph, 8 + int.from_bytes(content[:8], "little")
         places = json.loads(content[8:start])
 

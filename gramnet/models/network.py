@@ -107,6 +107,8 @@ def fit_encoder(settings: Any, texts: Texts, note: Callable[[str], object] = str
 
 
 def batch_width(longest: int, settings: Any, limit: int) -> int:
+    if settings.reads == "subwords":  # each position costs too much to round up
+        return int(longest)
     width = min(padded_width(longest), limit)
     return width if settings.home or settings.reads == "characters" else max(width, LEAST_WIDTH)
 

@@ -94,7 +94,11 @@ def _kind_of(module: type, name: str) -> Any:
         if key == "settings" or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
         default, hint = parameter.default, parameter.annotation
-        if default is parameter.empty or key == "name" or (hasattr(base, key) and key not in base.model_fields):
+        if (
+            default is parameter.empty
+            or key in ("name", "training")
+            or (hasattr(base, key) and key not in base.model_fields)
+        ):
             problem = "has no default" if default is parameter.empty else "has a name that gramnet uses"
             raise InputError(
                 f"The argument '{key}' of {module.__name__} {problem}, so it cannot be a setting. Change that."

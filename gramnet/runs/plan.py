@@ -9,7 +9,7 @@ import numpy as np
 
 from gramnet.classifier import Classifier, load
 from gramnet.config import Config, Data
-from gramnet.config.models import BlendSettings
+from gramnet.config.blends import NETWORK_REFIT_ROWS, BlendSettings
 from gramnet.config.unused import unused_settings
 from gramnet.data.rows import SPLITS, Corpus, read_corpus
 from gramnet.data.sources import open_source
@@ -17,6 +17,7 @@ from gramnet.data.splits import Splits, split_corpus
 from gramnet.data.stored import Seen
 from gramnet.errors import InputError
 from gramnet.runtime.jit import Array
+from gramnet.training.fit import prepared
 from gramnet.training.job import Job
 from gramnet.training.progress import Progress
 
@@ -68,8 +69,10 @@ def prepare_together(configs: Sequence[Config], progress: Progress) -> list[Plan
     for config, start in zip(configs, starts, strict=True):
         data, corpus = read[_reading(config)]
         splits = replace(shared, rows=replace(shared.rows, texts=corpus.rows.texts), keys=corpus.keys)
-        config = config.model_copy(update={"data": data} | ({"model": start.model.settings} if start else {}))
+        model = start.model.settings if start else config.model
+        config = config.model_copy(update={"data": data, "model": model})
         given = [SPLITS[number] for number in np.flatnonzero(np.bincount(corpus.split)).tolist()]
+        config = config.model_copy(update={"model": prepared(model, splits, config.training, progress.note)})
         for message in unused_settings(config, len(splits.train), given, len(splits.validation) > 0):
             progress.warn(message)
         plan = Plan(_within_max_rows(config, splits, progress), splits, start)
@@ -114,10 +117,11 @@ def resolved(plan: Plan) -> Plan:
     config = plan.config.model_copy(update={"model": plan.config.model.resolved(len(plan.splits.train))})
     members = config.model.leaves
     networks = [member for member in members if member.stepped]
-    if len(networks) > 1:
+    if len(networks) > 1 or any(each.training for each in (config.model, *members)):
         return replace(plan, config=config)
     training = config.training.resolved((networks or members)[0], len(plan.splits.train), plan.splits.rows.multilabel)
-    if len(members) > 1 and networks and not networks[0].training_defaults(1)["refit"]:
+    large = len(plan.splits.train) >= NETWORK_REFIT_ROWS
+    if config.model.children and networks and (large or not networks[0].training_defaults(1)["refit"]):
         training = training.model_copy(update={"refit": config.training.refit})
     return replace(plan, config=config.model_copy(update={"training": training}))
 
@@ -127,9 +131,10 @@ def _starting_point(config: Config) -> Classifier | None:
         return None
     start = load(config.training.init_from, "cpu")
     saved, asked = start.model.settings, config.model
-    if not saved.stepped:
+    if not saved.continues:
         raise InputError(
-            f"training.init_from continues a single network, and {config.training.init_from} is a {saved.name}. "
+            f"training.init_from continues a single network with no pretrained encoder, and "
+            f"{config.training.init_from} is a {saved.name}. "
             "Train on the old and new rows together."
         )
     if asked == BlendSettings():  # no model was named

@@ -159,6 +159,8 @@ def execute(plan: Plan, path: Path, progress: Progress, world: World) -> Outcome
             test = scored.result() if scored else None
             if (scored or right is not None) and (verdict := (scored or validation).against_baseline()):
                 progress.warn(verdict)
+            if advice := plan.config.model.advice(len(splits.train)):
+                progress.note(advice)
             if test:
                 board.scalars(
                     "test", {name: getattr(test, name) for name in ("accuracy", "macro_f1", "calibration_error")}, 0

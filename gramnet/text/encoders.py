@@ -103,6 +103,13 @@ def piece_tokenizer(definition: str) -> Any:
         raise ValueError(f"the tokenizer cannot be read: {error}") from None
 
 
+def piece_ids(tokenizer: Any, texts: list[str], special: bool) -> list[list[int]]:
+    try:
+        return [list(each.ids) for each in tokenizer.encode_batch(texts, add_special_tokens=special)]
+    except Exception as error:  # the library raises no narrower kind
+        raise InputError(f"The model's tokenizer failed ({error}). Copy the model again.") from None
+
+
 class PieceEncoder(Encoder):
     """A hub model's own tokenizer, so that its token table lines up."""
 
@@ -117,10 +124,7 @@ class PieceEncoder(Encoder):
         def pieces() -> Ragged:
             folds, lowercase = self.settings.token_rules > 1, self.settings.lowercase
             texts = [fold(text, lowercase).strip() if folds else text for text in chunk]
-            try:
-                rows = [each.ids for each in self.tokenizer.encode_batch(texts, add_special_tokens=False)]
-            except Exception as error:  # the library raises no narrower kind
-                raise InputError(f"The model's tokenizer failed ({error}). Copy the model again.") from None
+            rows = piece_ids(self.tokenizer, texts, special=False)
             ids = np.array([piece for row in rows for piece in row], np.int32)
             if len(ids) and not 0 <= ids.min() <= ids.max() < self.size - FIRST_WORD:  # kernels trust every id
                 raise InputError("The model's tokenizer gave an id past its vocabulary. Copy the model again.")

@@ -1,6 +1,7 @@
 """Fitting a network: encoding the rows, running Lightning, and the refit."""
 
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -23,6 +24,7 @@ from gramnet.models.runtime import probe_ids
 from gramnet.runtime import devices
 from gramnet.runtime.ragged import Ragged
 from gramnet.text.cache import encode_all
+from gramnet.text.encoders import Encoder
 from gramnet.text.thesaurus import Thesaurus
 from gramnet.training.job import Fitted, Job
 from gramnet.training.neural.callbacks import Checkpoint, CheckpointFile, EarlyStopping, Halted, Reporter
@@ -37,38 +39,30 @@ from gramnet.training.world import World
 
 def fit(settings: Any, splits: Splits, job: Job) -> Fitted:
     job = replace(job, training=job.training.resolved(settings, len(splits.train), splits.rows.multilabel))
+
+    def train(rows: Rows, validation: Rows) -> NetworkModel:
+        seed, note = job.training.seed, job.progress.note
+        sized, encoder, network = initial_network(settings, rows.texts, splits.labels, seed, note, job.start)
+        stages.try_device(network, probe_ids(sized, encoder.size, encoder.limit))
+        best = stages.train_on_texts(network, encoder, sized, rows, validation)
+        weights = {key: value.contiguous().numpy() for key, value in best.items()}
+        return NetworkModel(sized, encoder, weights, stages.classes, stages.device.type)
+
+    with on_device(len(splits.labels), job) as stages:
+        model = train(splits.train, splits.validation)
+        scores = model.scores(splits.validation.texts)
+        if stages.refits(splits.validation):
+            del model
+            model = train(splits.both, splits.validation.take(slice(0)))
+    return Fitted(model, scores)
+
+
+@contextmanager
+def on_device(classes: int, job: Job) -> Iterator["Stages"]:
     device = devices.choose_device(job.training.device, job.world.size // job.world.nodes, job.progress.warn)
-    thesaurus, classes = Thesaurus(job.training.thesaurus) if job.training.thesaurus else None, len(splits.labels)
-
-    def stage(name: str, rows: Rows, validation: Rows, job: Job) -> tuple[NetworkModel, int]:
-        nonlocal device
-        seed = job.training.seed
-        sized, encoder, network = initial_network(
-            settings, rows.texts, splits.labels, seed, job.progress.note, job.start
-        )
-        if job.training.device == "auto" and name == "train":
-            device = _trusted(device, network, probe_ids(sized, encoder.size, encoder.limit), job)
-        plain = cache(lambda: encode_all(encoder, sized, rows.texts, job.cache))
-
-        def ids(epoch: int) -> Ragged:
-            return encode_all(encoder, sized, thesaurus.augment(rows.texts, seed, epoch)) if thesaurus else plain()
-
-        held, cells = encode_all(encoder, sized, validation.texts), CPU_CELLS if device.type == "cpu" else GPU_CELLS
-        data = TextDataModule(ids, rows, held, validation, sized, encoder.limit, job, cells)
-        best = train_network(network, data, classes, name, device, loggers)
-        weights = {key: value.contiguous().numpy() for key, value in best["weights"].items()}
-        return NetworkModel(sized, encoder, weights, classes, device.type), best["epochs"]
-
     try:
         with contained(device):
-            loggers = make_loggers(job)
-            model, epochs = stage("train", splits.train, splits.validation, job)
-            scores = model.scores(splits.validation.texts)
-            if job.training.refit and len(splits.validation):
-                del model
-                # It lasts as long as the first fit chose. A user's callback may watch a validation score, and has none.
-                again = replace(job, training=job.training.model_copy(update={"epochs": epochs}), callbacks=())
-                model, _ = stage("refit", splits.both, splits.validation.take(slice(0)), again)
+            yield Stages(classes, job, device)
     except RuntimeError as error:
         if not devices.is_out_of_memory(error):
             raise
@@ -77,18 +71,61 @@ def fit(settings: Any, splits: Splits, job: Job) -> Fitted:
             "and double training.accumulate, shorten the texts with model.max_tokens or model.length, "
             "or set training.device=cpu."
         ) from None
-    return Fitted(model, scores)
 
 
-def _trusted(device: torch.device, network: nn.Module, ids: torch.Tensor, job: Job) -> torch.device:
-    """All ranks get the same answer."""
-    if device.type == "cpu":
-        return device
-    problem = devices.disagreement(network, ids, torch.device(device.type, job.world.local_rank), gradients=True)
-    if not job.world.sum(np.array([bool(problem)])).any():
-        return device
-    job.progress.warn(devices.on_the_cpu(device, problem or "another process found it wanting"))
-    return torch.device("cpu")
+class Stages:
+    """A network's first fit, and then perhaps its refit."""
+
+    def __init__(self, classes: int, job: Job, device: torch.device) -> None:
+        self.classes, self.job, self.device = classes, job, device
+        self.thesaurus = Thesaurus(job.training.thesaurus) if job.training.thesaurus else None
+        self.loggers, self.name, self.best_epochs = make_loggers(job), "train", 0
+
+    def try_device(self, network: nn.Module, ids: torch.Tensor) -> None:
+        """`auto` goes to the CPU where the device gets this batch wrong. All ranks get the same answer."""
+        job, device = self.job, self.device
+        if device.type == "cpu" or job.training.device != "auto" or self.name != "train":
+            return
+        problem = devices.disagreement(network, ids, torch.device(device.type, job.world.local_rank), gradients=True)
+        if job.world.sum(np.array([bool(problem)])).any():
+            job.progress.warn(devices.on_the_cpu(device, problem or "another process found it wanting"))
+            self.device = torch.device("cpu")
+
+    def refits(self, validation: Rows) -> bool:
+        """Moves on to the refit, if there is to be one."""
+        if not (self.job.training.refit and len(validation)):
+            return False
+        # It lasts as long as the first fit chose. A user's callback may watch a validation score, and it has none.
+        training = self.job.training.model_copy(update={"epochs": self.best_epochs})
+        self.name, self.job = "refit", replace(self.job, training=training, callbacks=())
+        return True
+
+    def train_on_texts(self, network: nn.Module, encoder: Encoder, settings: Any, rows: Rows, validation: Rows) -> Any:
+        thesaurus, seed = self.thesaurus, self.job.training.seed
+        plain = cache(lambda: encode_all(encoder, settings, rows.texts, self.job.cache))
+
+        def ids(epoch: int) -> Ragged:
+            return encode_all(encoder, settings, thesaurus.augment(rows.texts, seed, epoch)) if thesaurus else plain()
+
+        held = encode_all(encoder, settings, validation.texts)
+        return self.train(network, settings, encoder.limit, ids, rows, held, validation)
+
+    def train(
+        self,
+        network: nn.Module,
+        settings: Any,
+        limit: int,
+        ids: Callable[[int], Ragged],
+        rows: Rows,
+        validation_ids: Ragged,
+        validation: Rows,
+    ) -> Any:
+        """The best epoch's weights. `ids` gives the rows' for an epoch, each of at most `limit`."""
+        cells = CPU_CELLS if self.device.type == "cpu" else GPU_CELLS
+        data = TextDataModule(ids, rows, validation_ids, validation, settings, limit, self.job, cells)
+        best = train_network(network, data, self.classes, self.name, self.device, self.loggers)
+        self.best_epochs = best["epochs"]
+        return best["weights"]
 
 
 def train_network(

@@ -1,0 +1,65 @@
+"""The kinds of model that are made of others."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field
+
+from gramnet.config.fields import Auto, Share
+from gramnet.config.kinds import AnyModel, ModelSettings, register
+from gramnet.config.models import EncoderOptions, LinearSettings, TransformerSettings, WordCnnSettings
+
+NETWORK_REFIT_ROWS = 15_000  # from here, a network's second fit doubles a blend's time and hardly moves its accuracy
+FEW_ROWS = 10_000
+
+
+def _default_members(min_df: int = 2) -> tuple[Any, ...]:
+    return (
+        WordCnnSettings(dim=128),
+        LinearSettings(),
+        LinearSettings(method="logistic", ratio_power=0.5, c=20, min_df=min_df, ngrams=None, char_ngrams=(2, 6)),
+    )
+
+
+@register
+class BlendSettings(ModelSettings):
+    fitter = "gramnet.training.blend:fit"
+    preparer = "gramnet.training.blend:settled"
+    restorer = "gramnet.models.blend:restore"
+
+    name: Literal["blend"] = "blend"
+    members: tuple[AnyModel, ...] = Field(default_factory=lambda: _default_members(), min_length=1, max_length=32)
+    exit_tolerance: Share = 0.001
+
+    @property
+    def children(self) -> tuple[ModelSettings, ...]:
+        return self.members
+
+    @property
+    def rivals(self) -> list[int]:
+        """The members of which only the best is kept."""
+        return []
+
+    def resolved(self, rows: int) -> Self:
+        # A handful of texts may share no character n-gram.
+        members = _default_members(min_df=1) if rows < 10 and not self.is_set("members") else self.members
+        return self.model_copy(update={"members": tuple(member.resolved(rows) for member in members)})
+
+    def advice(self, rows: int) -> str | None:
+        if rows < FEW_ROWS and not any(isinstance(leaf, TransformerSettings) for leaf in self.leaves):
+            return f"With {rows:,} rows, --model hybrid is likely to do better. It downloads a pretrained encoder."
+        return None
+
+
+@register
+class HybridSettings(BlendSettings, EncoderOptions):
+    """Its transformers join the members once the data is known."""
+
+    preparer = "gramnet.training.neural.encoder_choice:with_transformers"
+
+    name: Literal["hybrid"] = "hybrid"  # type: ignore[assignment]
+    exit_tolerance: Share = 0.002
+    tuning: Annotated[Literal["tuned", "frozen"] | None, Auto] = None
+
+    @property
+    def rivals(self) -> list[int]:
+        return [number for number, member in enumerate(self.members) if isinstance(member, TransformerSettings)]

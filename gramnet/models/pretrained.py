@@ -1,0 +1,113 @@
+"""A Hugging Face encoder, from the hub or a folder: its settings, tokenizer and weights, and never its code."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from gramnet.errors import InputError, require
+from gramnet.runtime.torch_state import GENERATOR_LOCK
+
+_DESCRIPTION = ["config.json", "*token*.json", "vocab.*", "merges.txt", "*.model", "1_Pooling/config.json"]
+_WEIGHTS = (["model*.safetensors*"], ["pytorch_model*.bin*"])  # the second kind is read as weights only
+
+
+def encoder_folder(name: str, revision: str | None, weights: bool = False) -> Path:
+    """For `hf:owner/name`, the folder in the hub's cache, whose name is its revision."""
+    if not name.startswith("hf:"):
+        if not ((folder := Path(name).expanduser()) / "config.json").is_file():
+            raise InputError(
+                f"model.encoder is '{name}', which is no folder with a config.json. For the hub, write hf:owner/name."
+            )
+        return folder
+    for patterns in _WEIGHTS if weights else ([],):
+        folder = _snapshot(name, revision, _DESCRIPTION + patterns)
+        if (folder / "config.json").exists() and all(any(folder.glob(pattern)) for pattern in patterns):
+            return folder
+    raise InputError(f"{name} has no config.json and weights, or they are not cached yet. {_remedy(name)}")
+
+
+def _snapshot(name: str, revision: str | None, patterns: list[str]) -> Path:
+    hub = require("huggingface_hub", "transformers")
+    try:
+        return Path(hub.snapshot_download(name[3:], revision=revision, allow_patterns=patterns))
+    except Exception as error:  # the client's errors share no base class
+        raise InputError(f"Cannot get {name} from the hub ({_first_line(error)}). {_remedy(name)}") from None
+
+
+def _remedy(name: str) -> str:
+    return (
+        f"Check the name and the network; or run `hf download {name[3:]} --local-dir encoder` on a connected machine, "
+        "and set model.encoder to that folder; or use --model blend, which needs no download."
+    )
+
+
+def _first_line(error: Exception) -> str:
+    return (str(error).strip() or repr(error)).splitlines()[0][:300]
+
+
+@contextmanager
+def _reading(folder: Path) -> Iterator[Any]:
+    """The library, kept quiet."""
+    transformers = require("transformers", "transformers")
+    logging = transformers.utils.logging
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield transformers
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # a folder fails in many ways
+        raise InputError(
+            f"The encoder in {folder} cannot be read ({_first_line(error)}). Give model.encoder one that "
+            "transformers knows; gramnet never runs code that comes with a model."
+        ) from None
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def read_config(folder: Path) -> Any:
+    with _reading(folder) as transformers:
+        config = transformers.AutoConfig.from_pretrained(os.fspath(folder), trust_remote_code=False)
+        if config.is_encoder_decoder or not (config.hidden_size and config.num_hidden_layers):
+            raise InputError(f"{folder} holds a {config.model_type} model, not an encoder. Choose one like BERT.")
+        return config
+
+
+def read_tokenizer(folder: Path) -> tuple[str, int]:
+    """Its tokenizer.json, and the most tokens that it says the encoder reads."""
+    with _reading(folder) as transformers:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(os.fspath(folder), trust_remote_code=False)
+        if len(tokenizer) <= len(tokenizer.all_special_tokens):
+            raise InputError(f"{folder} has no tokenizer. Save the encoder's tokenizer into it too.")
+        return tokenizer.backend_tokenizer.to_str(), tokenizer.model_max_length
+
+
+def read_pooling(folder: Path) -> str:
+    """A sentence encoder names its own."""
+    with _reading(folder):
+        named = json.loads(path.read_bytes()) if (path := folder / "1_Pooling/config.json").exists() else {}
+        return "first" if named.get("pooling_mode_cls_token") or named.get("pooling_mode") == "cls" else "mean"
+
+
+def load_backbone(folder: Path, dropout: float, attention: str) -> Any:
+    """The attention is always named, since a config may otherwise name a kernel to download."""
+    import torch
+
+    config = read_config(folder)
+    config.update({key: dropout for key, value in config.to_dict().items() if "drop" in key and type(value) is float})
+    with _reading(folder) as transformers, GENERATOR_LOCK, torch.random.fork_rng([]):
+        kind = transformers.MODEL_MAPPING[type(config)]
+        kind = kind[0] if isinstance(kind, tuple) else kind
+        backbone, report = kind.from_pretrained(
+            os.fspath(folder), config=config, dtype=torch.float32, use_kernels=False, output_loading_info=True,
+            attn_implementation=attention if kind._supports_sdpa else "eager",
+        )  # fmt: skip
+    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler")):
+        raise InputError(f"The encoder in {folder} lacks weights, such as {missing[0]}. Copy or download it again.")
+    return backbone

@@ -1,0 +1,78 @@
+"""A pretrained encoder, its outputs pooled over the text, and a linear layer."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from gramnet.config.models import TransformerSettings
+from gramnet.models.pretrained import encoder_folder, load_backbone
+
+HEAD_RATE = 20.0  # times the encoder's, which starts from far more than the head does
+
+
+class Head(nn.Module):
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.output = nn.Linear(width, classes)
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(()))
+
+    def forward(self, pooled: Tensor) -> Tensor:  # [B, D] -> [B, classes]
+        return self.output((pooled - self.centre) * self.scale)
+
+
+class Transformer(nn.Module):
+    def __init__(self, settings: TransformerSettings, classes: int, attention: str = "sdpa") -> None:
+        super().__init__()
+        folder = encoder_folder(settings.encoder or "", settings.revision, weights=True)
+        self.backbone, self.settings = load_backbone(folder, settings.dropout, attention), settings
+        self.head = Head(self.backbone.config.hidden_size, classes)
+        self.rate_factors = {f"head.{name}": HEAD_RATE for name, _ in self.head.named_parameters()}
+        self.train()
+
+    def forward(self, ids: Tensor) -> Tensor:  # [B, T] -> [B, classes]
+        return self.head(self.pooled(ids))
+
+    def pooled(self, ids: Tensor) -> Tensor:  # [B, T] the tokenizer's ids plus 1, and 0 for padding -> [B, D]
+        live = ids != 0  # [B, T]
+        tokens = torch.where(live, ids - 1, getattr(self.backbone.config, "pad_token_id", None) or 0)
+        x = self.backbone(input_ids=tokens, attention_mask=live.long())[0]  # [B, T, D]
+        if self.settings.pooling == "first":
+            return x[:, 0]
+        return (x * live[..., None]).sum(1) / live.sum(1, keepdim=True)
+
+    def freeze(self) -> None:
+        """The weights that are not tuned become buffers, which no optimiser or checkpoint holds."""
+        depth, frozen = self.backbone.config.num_hidden_layers, self.settings.frozen_layers or 0
+        stacks = [each for each in self.backbone.modules() if isinstance(each, nn.ModuleList) and len(each) == depth]
+        tuned = {id(weight) for weight in self.backbone.parameters()}
+        for name, part in self.backbone.named_children():
+            if name.startswith("pooler") or ("embeddings" in name and not self.settings.tune_embeddings):
+                tuned -= set(map(id, part.parameters()))
+        tuned -= {id(weight) for stack in stacks[:1] for weight in stack[:frozen].parameters()}
+        for module in self.backbone.modules():
+            for name, weight in list(module.named_parameters(recurse=False)):
+                if id(weight) not in tuned:
+                    delattr(module, name)
+                    module.register_buffer(name, weight.detach(), persistent=False)
+
+
+class Probe(nn.Module):
+    """A frozen encoder reads each text once. Its head then trains on those vectors, and an id is a row's number."""
+
+    vectors: Tensor
+
+    def __init__(self, vectors: Tensor, trained: Any, classes: int) -> None:
+        """`trained` picks the training rows' vectors. They are centred, since some encoders' all point one way."""
+        super().__init__()
+        self.head = Head(vectors.shape[1], classes)
+        self.head.centre = vectors[trained].mean(0)
+        self.head.scale = 0.3 / (vectors[trained] - self.head.centre).square().mean().sqrt().clamp(min=1e-6)
+        self.register_buffer("vectors", vectors, persistent=False)
+
+    def forward(self, rows: Tensor) -> Tensor:  # [B, 1] -> [B, classes]
+        return self.head(self.vectors[rows[:, 0]])

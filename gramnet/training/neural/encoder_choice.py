@@ -1,0 +1,87 @@
+"""Settling a transformer's `auto` settings before anything is trained, so that a missing encoder is found at once."""
+
+import os
+import re
+
+from gramnet.config import Training
+from gramnet.config.blends import HybridSettings
+from gramnet.config.models import EncoderOptions, TransformerSettings
+from gramnet.data.splits import Splits
+from gramnet.data.table import Note
+from gramnet.errors import InputError, require
+from gramnet.models.pretrained import encoder_folder, read_config, read_pooling, read_tokenizer
+from gramnet.runtime.devices import choose_device
+from gramnet.text.subwords import SubwordEncoder
+from gramnet.text.texts import Texts
+from gramnet.training import blend
+
+ENGLISH = {"tuned": "hf:intfloat/e5-small-v2", "frozen": "hf:sentence-transformers/all-MiniLM-L6-v2"}
+MULTILINGUAL = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+SAMPLE_BYTES = 200_000
+LEAST_ENGLISH = 0.55  # of the letters, in words that an English vocabulary holds whole
+LEAST_COVERAGE = 0.9
+CPU_TOKENS, CPU_TOKENS_SIZE = 3_000_000, 12 * 384**2  # for an encoder of that many layers x its width squared
+TUNED_ROWS = 500  # fewer cannot tune an encoder
+FROZEN_CLASS_ROWS = 300  # with more to a class, tuning wins
+
+
+def with_transformers(settings: HybridSettings, splits: Splits, training: Training, note: Note) -> HybridSettings:
+    """A run's config.yaml has its transformers among the members already."""
+    rows = len(splits.train)
+    tunings = ["frozen"] * (rows < max(FROZEN_CLASS_ROWS * len(splits.labels), TUNED_ROWS))
+    tunings += ["tuned"] * (rows >= TUNED_ROWS and (len(splits.validation) > 0 or not tunings))
+    listed: dict[str, TransformerSettings] = {
+        each.tuning: each for each in settings.members if isinstance(each, TransformerSettings)
+    }
+    given = {key: getattr(settings, key) for key in EncoderOptions.model_fields if settings.is_set(key)}
+    members = [member for member in settings.members if not isinstance(member, TransformerSettings)]
+    for tuning in [settings.tuning] if settings.tuning else listed or tunings:
+        member = listed.get(tuning)
+        if member is None or member.encoder not in (None, settings.encoder or member.encoder):
+            member = TransformerSettings.model_validate({"tuning": tuning})
+        members.append(member.model_copy(update=given))
+    whole = settings.model_copy(update={"members": tuple(members)})
+    return blend.settled(whole, splits, training, note)  # type: ignore[return-value]
+
+
+def settled(settings: TransformerSettings, splits: Splits, training: Training, note: Note) -> TransformerSettings:
+    for library in ("transformers", "onnx", "onnxruntime"):
+        require(library, "transformers")
+    texts = splits.train.texts.sample(SAMPLE_BYTES)
+    name = settings.encoder or _default_encoder(settings.tuning, texts, note)
+    folder, on_hub = encoder_folder(name, settings.revision, weights=True), name.startswith("hf:")
+    config, (tokenizer, most) = read_config(folder), read_tokenizer(folder)
+    known, total = SubwordEncoder(tokenizer, "", most).coverage(texts)
+    if known < LEAST_COVERAGE * total:
+        note(f"{name} knows only {known / total:.0%} of these texts' tokens. {MULTILINGUAL} may read them better.")
+    layers = config.num_hidden_layers
+    if (settings.frozen_layers or 0) > layers:
+        raise InputError(f"model.frozen_layers is {settings.frozen_layers}, but {name} has {layers} layers. Lower it.")
+    on_cpu = choose_device(training.device).type == "cpu"
+    auto = {
+        "pooling": read_pooling(folder),
+        "prefix": "query: " if re.search(r"(^|[/-])e5-", name) else "",  # as that family was trained
+        "token_budget": round(CPU_TOKENS * CPU_TOKENS_SIZE / (layers * config.hidden_size**2)) if on_cpu else 0,
+        "frozen_layers": layers // 3 if settings.tuning == "tuned" and not settings.tune_embeddings else None,
+    }
+    # Some encoders spend two of their positions on padding.
+    most = min(most, getattr(config, "max_position_embeddings", most + 2) - 2)
+    if settings.is_set("max_tokens") and settings.max_tokens > most:
+        note(f"model.max_tokens is {settings.max_tokens:,}, but {name} reads at most {most:,} tokens.")
+    found = {
+        "encoder": name if on_hub else os.path.abspath(folder),
+        "revision": folder.name if on_hub else None,
+        "max_tokens": min(settings.max_tokens, most),
+    }
+    return settings.model_copy(update={key: auto[key] for key in auto if getattr(settings, key) is None} | found)
+
+
+def _default_encoder(tuning: str, texts: Texts, note: Note) -> str:
+    """An English tokenizer can spell other languages out in fragments, so its unknown tokens would not tell."""
+    tokenizer = SubwordEncoder(read_tokenizer(encoder_folder(ENGLISH[tuning], None))[0], "", 0).tokenizer
+    words = re.findall(r"[^\W\d_]+", " ".join(texts)[: 2 * SAMPLE_BYTES].lower())
+    english = sum(len(word) for word in words if word.isascii() and tokenizer.token_to_id(word) is not None)
+    if english >= LEAST_ENGLISH * sum(map(len, words)):
+        return ENGLISH[tuning]
+    note(f"These texts do not read as English, so the encoder is {MULTILINGUAL}. Set model.encoder for another.")
+    return MULTILINGUAL
