@@ -10,6 +10,7 @@ import gramnet
 from benchmarks.common import GRAMNET, accuracy, arguments, best_seconds, in_own_process, print_header, print_row, read
 from benchmarks.peers import FASTTEXT_SETTINGS, fit_fasttext, fit_scikit
 
+WARM_UP = 2000
 REGEX = "fastText, texts spaced by a regex"
 
 
@@ -47,16 +48,21 @@ def command_seconds(folder: Path, compiled: bool) -> float:
         )
 
 
-def prediction(run: Path, folder: Path) -> tuple[float, float, float]:
-    """Texts a second in the first call after loading and in later calls, and milliseconds for one short text."""
+def fresh_rate(run: Path, folder: Path, warm_up: int) -> float:
+    """Texts a second on the test split, which the loaded model has not met, after this many training texts."""
     classifier, texts = gramnet.load(run), read(folder, "test")[0]
-    classifier.predict_proba("a")  # loads the compiled kernels
-    first, later = (len(texts) / best_seconds(lambda: classifier.predict_proba(texts), repeats) for repeats in (1, 5))
-    return (
-        first,
-        later,
-        1000 * statistics.median(best_seconds(lambda t=t: classifier.predict([t[:200]]), 1) for t in texts[:500]),
-    )
+    known = read(folder, "train")[0]
+    gramnet.load(run).predict_proba(known[:50])  # another copy loads the compiled kernels
+    classifier.predict_proba(known[:: len(known) // warm_up][:warm_up] if warm_up else [])
+    return len(texts) / best_seconds(lambda: classifier.predict_proba(texts), 1)
+
+
+def prediction(run: Path, folder: Path) -> tuple[float, float, float]:
+    """The rates as a first call and after a warm-up, each the median of five loads; and ms for one short text."""
+    first, later = (statistics.median(fresh_rate(run, folder, count) for _ in range(5)) for count in (0, WARM_UP))
+    classifier, texts = gramnet.load(run), read(folder, "test")[0][:500]
+    one = statistics.median(best_seconds(lambda t=t: classifier.predict([t[:200]]), 1) for t in texts)
+    return first, later, 1000 * one
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ training:
   schedule: halving
   halve_every: 15  # about the paper's 15,000 batches, on AG News
   batch_size: 128
+  length_buckets: false
   epochs: 150
   patience: 150
   label_smoothing: 0

@@ -76,7 +76,9 @@ def test_forward_is_the_papers_formula(settings):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("settings", SETTINGS[:5], ids=lambda settings: settings.name)
-@pytest.mark.parametrize("lengths", [(9, 0, 1, 2, 40), (1, 1), (200, 3), (191, 185)])
+@pytest.mark.parametrize(
+    "lengths", [(9, 0, 1, 2, 40), (1, 1), (200, 3), (191, 185), (200, 90, 80, 9, 8, 7, 5, 2, 0, 0, 1)]
+)
 def test_an_accelerator_has_the_outputs_and_gradients_of_forward(settings, lengths, device):
     networks = twins(settings, device)
     ids, direction = batch(lengths).to(device), torch.randn(len(lengths), 3, device=device)

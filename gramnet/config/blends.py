@@ -8,13 +8,15 @@ from gramnet.config.fields import Auto, Share
 from gramnet.config.kinds import AnyModel, ModelSettings, register
 from gramnet.config.models import EncoderOptions, LinearSettings, TransformerSettings, WordCnnSettings
 
-NETWORK_REFIT_ROWS = 15_000  # from here, a network's second fit doubles a blend's time and hardly moves its accuracy
+# From here, a network's refit and its wider vectors would triple a blend's training time, for a tenth of a point.
+MANY_ROWS = 15_000
 FEW_ROWS = 10_000
 
 
-def _default_members(min_df: int = 2) -> tuple[Any, ...]:
+def _default_members(rows: int = FEW_ROWS) -> tuple[Any, ...]:
+    min_df = 2 if rows >= 10 else 1  # a handful of texts may share no character n-gram
     return (
-        WordCnnSettings(dim=128),
+        WordCnnSettings(dim=128) if rows >= MANY_ROWS else WordCnnSettings(),
         LinearSettings(),
         LinearSettings(method="logistic", ratio_power=0.5, c=20, min_df=min_df, ngrams=None, char_ngrams=(2, 6)),
     )
@@ -28,7 +30,7 @@ class BlendSettings(ModelSettings):
 
     name: Literal["blend"] = "blend"
     members: tuple[AnyModel, ...] = Field(default_factory=lambda: _default_members(), min_length=1, max_length=32)
-    exit_tolerance: Share = 0.001
+    exit_tolerance: Share = 0.0005
 
     @property
     def children(self) -> tuple[ModelSettings, ...]:
@@ -40,8 +42,7 @@ class BlendSettings(ModelSettings):
         return []
 
     def resolved(self, rows: int) -> Self:
-        # A handful of texts may share no character n-gram.
-        members = _default_members(min_df=1) if rows < 10 and not self.is_set("members") else self.members
+        members = self.members if self.is_set("members") else _default_members(rows)
         return self.model_copy(update={"members": tuple(member.resolved(rows) for member in members)})
 
     def advice(self, rows: int) -> str | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gramnet.classifier import Classifier, load
 from gramnet.config import Config, Data
-from gramnet.config.blends import NETWORK_REFIT_ROWS, BlendSettings
+from gramnet.config.blends import MANY_ROWS, BlendSettings
 from gramnet.config.unused import unused_settings
 from gramnet.data.rows import SPLITS, Corpus, read_corpus
 from gramnet.data.sources import open_source
@@ -120,7 +120,7 @@ def resolved(plan: Plan) -> Plan:
     if len(networks) > 1 or any(each.training for each in (config.model, *members)):
         return replace(plan, config=config)
     training = config.training.resolved((networks or members)[0], len(plan.splits.train), plan.splits.rows.multilabel)
-    large = len(plan.splits.train) >= NETWORK_REFIT_ROWS
+    large = len(plan.splits.train) >= MANY_ROWS
     if config.model.children and networks and (large or not networks[0].training_defaults(1)["refit"]):
         training = training.model_copy(update={"refit": config.training.refit})
     return replace(plan, config=config.model_copy(update={"training": training}))

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from gramnet.config import Training
-from gramnet.config.blends import NETWORK_REFIT_ROWS, BlendSettings
+from gramnet.config.blends import MANY_ROWS, BlendSettings
 from gramnet.config.kinds import ModelSettings
 from gramnet.data.rows import Rows
 from gramnet.data.splits import Splits
@@ -36,14 +36,15 @@ def fit(settings: BlendSettings, splits: Splits, job: Job) -> Fitted:
     scores, rows = [member.validation_scores for member in members], splits.validation
     kept, weights = _useful(settings, scores, rows, job.progress.note)
     models, scores = [members[i].model for i in kept], [scores[i] for i in kept]
-    stages = choose_stages([model.settings.cost for model in models], scores, weights, rows, settings.exit_tolerance)
+    costs = [model.settings.cost for model in models]
+    stages = choose_stages(costs, scores, weights, rows, settings.exit_tolerance, job.target_precision)
     model = BlendModel(settings, models, stages)
     return Fitted(model, model.cascade(lambda member, going: scores[member][going], len(rows))[0])
 
 
 def _fit_member(settings: ModelSettings, splits: Splits, job: Job) -> Fitted:
     """A finished member is kept for a resumed run. A network's own checkpoints do that already."""
-    if settings.stepped and job.training.refit is None and len(splits.train) >= NETWORK_REFIT_ROWS:
+    if settings.stepped and job.training.refit is None and len(splits.train) >= MANY_ROWS:
         job = replace(job, training=job.training.model_copy(update={"refit": False}))
     kept: Path | None = None if settings.stepped or settings.children else job.checkpoint("finished")
     if kept and job.world.first((kept / MANIFEST).exists):

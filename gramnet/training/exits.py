@@ -15,12 +15,13 @@ from gramnet.runtime.jit import Array
 
 MULTIPLES = np.arange(8, 0.49, -0.05)
 UNSEEN_REGRET = 0.2  # charged besides, since the rows stop just short of their next changed answer
+TARGET_CLEARANCE = 4  # a text that stops is wrong this many times less often than the target allows
 
 
 def choose_stages(
-    costs: list[float], scores: list[Array], weights: list[float], rows: Rows, tolerance: float
+    costs: list[float], scores: list[Array], weights: list[float], rows: Rows, tolerance: float, target: float | None
 ) -> list[Stage]:
-    """`scores` are the members' for the rows, and `weights` those of the whole blend."""
+    """`scores` are the members' for the rows, and `weights` those of the whole blend. `target` is a precision."""
     order = sorted(range(len(costs)), key=costs.__getitem__)
     last = _calibrated(order, [weights[i] for i in order], scores, rows)
     budget = tolerance * len(rows) - UNSEEN_REGRET
@@ -28,6 +29,8 @@ def choose_stages(
         return [last]
     final = last.logits(scores)
     cuts = label_cuts(final, rows.targets) if rows.multilabel else None
+    # Where a model abstains, the confidence decides too, and later members sharpen it. So only clear cases stop.
+    floor = np.log(TARGET_CLEARANCE / (1 - target) - 1) if target else 0.0
     stages, sureness, lost = [], [], []
     for size in range(1, len(order)):
         stage = _calibrated(order[:size], blend_weights([scores[i] for i in order[:size]], rows), scores, rows)
@@ -38,7 +41,7 @@ def choose_stages(
         # A change of answer is about exp(-multiple^2 / 2) likely. An exit that saves less may risk less.
         caution = 2 * np.log(max(costs) / costs[order[size]])
         stages.append(replace(stage, cuts=cuts))
-        sureness.append((own, move * np.sqrt(MULTIPLES**2 + caution)))
+        sureness.append((own, np.maximum(move * np.sqrt(MULTIPLES**2 + caution), floor)))
         lost.append(regrets(logits, final, cuts))
     totals = np.zeros(len(MULTIPLES))
     for step in range(len(MULTIPLES)):

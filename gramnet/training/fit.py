@@ -20,7 +20,7 @@ from gramnet.training.job import Fitted, Job
 
 def fit_classifier(config: Config, splits: Splits, job: Job) -> tuple[Classifier, Array]:
     """The classifier, and its scores for the validation rows, from before any refit on them."""
-    fitted = fit_model(config.model, splits, job)
+    fitted = fit_model(config.model, splits, replace(job, target_precision=config.decision.target_precision))
     layout, scores = Layout(**config.data.model_dump(include=set(Layout.model_fields))), fitted.validation_scores
     classifier = calibrate(Classifier(fitted.model, splits.labels, layout), scores, splits.validation)
     if classifier.multilabel:

@@ -27,6 +27,7 @@ class Job:
     world: World = field(default_factory=World)
     checkpoints: Path | None = None
     cache: str | None = None
+    target_precision: float | None = None
     start: tuple[Model, list[str]] | None = None  # the model of training.init_from, and its labels
     folder: Path | None = None  # the run's, for loggers
     hyperparameters: dict[str, Any] = field(default_factory=dict)

@@ -1,5 +1,6 @@
 """The character CNN, without the work on the blank frames past the batch's longest text."""
 
+from collections.abc import Iterator
 from typing import cast
 
 import torch
@@ -8,6 +9,9 @@ from torch.nn import functional as F
 
 from gramnet.config.models import CharCnnSettings
 from gramnet.models.char_cnn import CharCnn
+from gramnet.text.batches import padded_width
+
+SPLIT_CELLS = 500  # what a further run of rows has to save
 
 
 class Trimmed:
@@ -30,12 +34,29 @@ class Trimmed:
             layer.weight.data = layer.weight.data.mT.contiguous().mT
 
     def __call__(self, ids: Tensor) -> Tensor:  # [B, T] -> [B, classes]
-        network, settings, frames = self.network, self.settings, self.settings.length
+        network, settings, frames = self.network, self.settings, self.settings.frames
         if network.training:
             self.tails = None  # they follow from the weights, which will now change
         # Two shortcuts pay only without a backward pass, and only on a CPU.
         predicting = ids.is_cpu and not (torch.is_grad_enabled() or torch.onnx.is_in_onnx_export())
-        x = F.pad(network.blanked(ids), (0, 1))[..., None]  # [B, T + 1, 1]
+        ids = network.blanked(ids)
+        if network.training and ids.is_cpu:
+            parts = [_repeat_last(self._frames(run, predicting), frames)[:, :frames] for run in _like_runs(ids)]
+            return network.head(torch.cat(parts).flatten(1))
+        x = self._frames(ids, predicting)
+        if predicting and not network.training and settings.hidden and x.shape[1] < frames:
+            # The repeated frames are alike in every text too, so their part of the first product is found once.
+            first, live = cast(nn.Linear, network.head.hidden[0]), x.flatten(1)
+            if (tails := self.tails) is None:  # [frames, units] the sum from each frame to the last
+                each = F.linear(first.weight.unflatten(1, (frames, -1)), x[0, -1]).T
+                tails = self.tails = each.flip(0).cumsum(0).flip(0) + cast(Tensor, first.bias)
+            rest = tails[x.shape[1]]
+            return network.head(F.linear(live, first.weight[:, : live.shape[1]], rest).relu(), skip=1)
+        return network.head(_repeat_last(x, frames)[:, :frames].flatten(1))  # [B, 34 * filters]
+
+    def _frames(self, ids: Tensor, predicting: bool) -> Tensor:  # [B, T] -> [B, live frames + 1, filters]
+        network, settings, frames = self.network, self.settings, self.settings.length
+        x = F.pad(ids, (0, 1))[..., None]  # [B, T + 1, 1]
         layers = zip(cast(list[nn.Conv1d], network.convolutions), settings.kernel_sizes, settings.pooling, strict=True)
         for depth, (layer, width, pool) in enumerate(layers):
             # Enough repeats that the last pooled frame is still past the text, but never more than the real frames.
@@ -49,15 +70,18 @@ class Trimmed:
             x = F.max_pool2d(x, (1, pool)) if pool > 1 else x
             x = F.relu(x.permute(0, 2, 3, 1).flatten(1, 2))  # after pooling, where it does the same to fewer frames
             frames = (frames - width + 1) // pool
-        if predicting and not network.training and settings.hidden and x.shape[1] < frames:
-            # The repeated frames are alike in every text too, so their part of the first product is found once.
-            first, live = cast(nn.Linear, network.head.hidden[0]), x.flatten(1)
-            if (tails := self.tails) is None:  # [frames, units] the sum from each frame to the last
-                each = F.linear(first.weight.unflatten(1, (frames, -1)), x[0, -1]).T
-                tails = self.tails = each.flip(0).cumsum(0).flip(0) + cast(Tensor, first.bias)
-            rest = tails[x.shape[1]]
-            return network.head(F.linear(live, first.weight[:, : live.shape[1]], rest).relu(), skip=1)
-        return network.head(_repeat_last(x, frames)[:, :frames].flatten(1))  # [B, 34 * filters]
+        return x
+
+
+def _like_runs(ids: Tensor) -> Iterator[Tensor]:
+    """Runs of rows, each cut to its longest text. A batch of like lengths is one run, and a random one is a few."""
+    ends = ((ids != 0) * torch.arange(1, ids.shape[1] + 1)).amax(1)
+    widths, start = [min(padded_width(end), ids.shape[1]) for end in ends.flip(0).cummax(0).values.flip(0).tolist()], 0
+    for row, width in enumerate(widths):
+        if (widths[start] - width) * (len(widths) - row) > SPLIT_CELLS and width < 0.8 * widths[start]:
+            yield ids[start:row, : widths[start]]
+            start = row
+    yield ids[start:, : widths[start]]
 
 
 def _channels_last(x: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """A matrix product for prediction.
 
-On batches it is 1.2 to 1.5 times as fast as a plain Numba loop, and 0.4 times as fast as NumPy (one Zen 3 core). NumPy
-cannot take its place: BLAS's sums change with the number of rows, so a text's scores would depend on its batch mates.
+On batches it is 2.9 times as fast as the best plain Numba loop that we found, and level with NumPy (one Zen 3 core).
+NumPy cannot take its place: BLAS's sums change with the number of rows, so a text's scores would depend on its mates.
 """
 
 import numpy as np
@@ -9,41 +9,29 @@ import numpy as np
 from gramnet.models.fast.lanes import LANES, add_product, load, repeat, store
 from gramnet.runtime.jit import Array, kernel
 
+ROWS = 6  # their sums, a lane of weights and one input fill AVX2's sixteen registers
+
 
 def for_product(weight: Array) -> Array:
-    """[outputs, inputs] to [strips, inputs, 2 * LANES], so that the product reads each strip of outputs in order."""
-    padded = np.pad(weight, ((0, -len(weight) % (2 * LANES)), (0, 0)))
-    return np.ascontiguousarray(padded.reshape(-1, 2 * LANES, weight.shape[1]).transpose(0, 2, 1))
+    """[outputs, inputs] to [strips, inputs, LANES], so that the product reads each strip of outputs in order."""
+    padded = np.pad(weight, ((0, -len(weight) % LANES), (0, 0)))
+    return np.ascontiguousarray(padded.reshape(-1, LANES, weight.shape[1]).transpose(0, 2, 1))
 
 
 @kernel
-def product(x: Array, strips: Array) -> Array:
-    """[rows, outputs], with the outputs rounded up to whole strips."""
-    (rows, inputs), outputs = x.shape, len(strips) * 2 * LANES
-    out = np.empty((rows, outputs), np.float32)
-    for left in range(0, outputs, 2 * LANES):
-        for a in range(0, rows, 4):  # four rows by two lanes of sums stay in registers
-            b, c, d = min(a + 1, rows - 1), min(a + 2, rows - 1), min(a + 3, rows - 1)
-            a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = repeat(0)
+def product(x: Array, strips: Array, out: Array) -> Array:
+    """Fills `out`, [rows, outputs] with the outputs rounded up to whole strips."""
+    (rows, inputs), outputs = x.shape, out.shape[1]
+    for left in range(0, outputs, LANES):
+        for a in range(0, rows, ROWS):
+            last = rows - 1
+            b, c, d, e, f = min(a + 1, last), min(a + 2, last), min(a + 3, last), min(a + 4, last), min(a + 5, last)
+            sa = sb = sc = sd = se = sf = repeat(0)
             for i in range(inputs):
-                w0, w1 = (
-                    load(strips, left * inputs + 2 * LANES * i),
-                    load(strips, left * inputs + 2 * LANES * i + LANES),
-                )
-                xa, xb, xc, xd = repeat(x[a, i]), repeat(x[b, i]), repeat(x[c, i]), repeat(x[d, i])
-                a0, a1, b0, b1 = (
-                    add_product(a0, xa, w0),
-                    add_product(a1, xa, w1),
-                    add_product(b0, xb, w0),
-                    add_product(b1, xb, w1),
-                )
-                c0, c1, d0, d1 = (
-                    add_product(c0, xc, w0),
-                    add_product(c1, xc, w1),
-                    add_product(d0, xd, w0),
-                    add_product(d1, xd, w1),
-                )
-            for row, first, second in ((a, a0, a1), (b, b0, b1), (c, c0, c1), (d, d0, d1)):
-                store(out, row * outputs + left, first)
-                store(out, row * outputs + left + LANES, second)
+                w = load(strips, left * inputs + LANES * i)
+                sa, sb = add_product(sa, repeat(x[a, i]), w), add_product(sb, repeat(x[b, i]), w)
+                sc, sd = add_product(sc, repeat(x[c, i]), w), add_product(sd, repeat(x[d, i]), w)
+                se, sf = add_product(se, repeat(x[e, i]), w), add_product(sf, repeat(x[f, i]), w)
+            for row, sums in ((a, sa), (b, sb), (c, sc), (d, sd), (e, se), (f, sf)):
+                store(out, row * outputs + left, sums)
     return out

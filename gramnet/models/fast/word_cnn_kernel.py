@@ -2,6 +2,7 @@
 
 import hashlib
 import sys
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,8 @@ from gramnet.runtime.threads import in_threads
 TABLE_BYTES = 1 << 30  # the most that is kept of the words' projections
 RUN_BYTES = 1 << 28  # about the most that one run of texts may take besides
 AHEAD = 192  # tokens; a nearer prefetch would not arrive in time
-THREADED_WORK = 1 << 13  # in tokens, of which a new word's projection costs about `NEW_WORD_WORK`
-NEW_WORD_WORK = 100
-HEAD_ROWS = 256
+THREADED_WORK = 1 << 13  # in tokens
+PRODUCT_ROWS = 240  # words or texts at a time, which stay in the cache
 
 
 # Of the source files whose function the tests have shown this kernel to compute.
@@ -75,6 +75,7 @@ class _Bank:
 
 class WordCnnKernel:
     """After training, a word's projection by every tap is a constant, and is worked out when the word is first met.
+    It takes the table's next row, so the memory that is touched follows the words met and not the vocabulary.
 
     All texts pass one strip of filters before the next, so that the strip's part of the table stays in the cache.
     """
@@ -97,7 +98,7 @@ class WordCnnKernel:
         ]
         self.columns = -(-bounds[1] // LANES) * LANES
         # Id 0 is padding, whose projections are zero. A vocabulary too large to keep is projected anew for each run.
-        self.known = np.arange(words) == 0
+        self.rows, self.filled, self.filling = np.zeros(words, np.int32), 1, threading.Lock()
         row_bytes = sum(4 * LANES * len(bank.backs) * len(bank.taps) for bank in self.banks)
         self.tables = [bank.empty_table(words) for bank in self.banks] if words * row_bytes <= TABLE_BYTES else None
         self.run = max(RUN_BYTES // (self.columns if self.tables else row_bytes), 1)  # in tokens
@@ -106,35 +107,49 @@ class WordCnnKernel:
         return np.concatenate([scores for part in ids.slices(self.run) for scores in self._scores(ids.take(part))])
 
     def _scores(self, ids: Ragged) -> list[Array]:
-        stream, bounds, new = _stream(ids.values, ids.starts, ids.ends, self.reach, self.known)
-        tables, rows = self.tables, new
+        tables, rows = self.tables, self.rows
+        new = _new_words(ids.values, ids.starts, ids.ends, rows)
         if tables is None:
-            tables, rows = [bank.empty_table(len(new) + 1) for bank in self.banks], np.arange(1, len(new) + 1)
-            stream = np.searchsorted(new, stream, "right").astype(np.int32)
-        vectors, pooled = self.vectors[new], np.empty((len(ids), self.columns), np.float32)
-        threaded = len(stream) + NEW_WORD_WORK * len(new) > THREADED_WORK
+            tables, rows = [bank.empty_table(len(new) + 1) for bank in self.banks], rows.copy()
+            rows[new] = self._project(new, tables, 1)
+        elif len(new):
+            with self.filling:
+                new = new[rows[new] == 0]  # another thread may have met some meanwhile
+                found = self._project(new, tables, self.filled)
+                self.filled += len(new)
+                rows[new] = found
+        stream, bounds = _stream(ids.values, ids.starts, ids.ends, self.reach, rows)
+        pooled, threaded = np.empty((len(ids), self.columns), np.float32), len(stream) > THREADED_WORK
 
         def pool(task: tuple[_Bank, Array, int, int]) -> None:
             bank, table, start, stop = task
-            for strip in range(start, stop) if len(new) else ():  # two threads may both fill a row, with equal values
-                table[strip, rows] = product(vectors, bank.taps[strip])[:, : table.shape[2]]
             _highest_windows(table[start:stop], stream, bounds, bank.backs, pooled, bank.first + start)
 
         tasks = [
             (bank, table, start, start + step)
             for bank, table in zip(self.banks, tables, strict=True)
-            for step in [1 if threaded else len(table)]
+            for step in [2 if threaded else len(table)]
             for start in range(0, len(table), step)
         ]
         list((in_threads if threaded else map)(pool, tasks))
-        self.known[new] = self.tables is not None
         return list(
-            in_threads(self._head, (pooled[row : row + HEAD_ROWS] for row in range(0, len(ids) or 1, HEAD_ROWS)))
+            in_threads(self._head, (pooled[row : row + PRODUCT_ROWS] for row in range(0, len(ids) or 1, PRODUCT_ROWS)))
         )
+
+    def _project(self, words: Array, tables: list[Array], first: int) -> Array:
+        """Into the rows from `first` on, whose numbers it returns."""
+
+        def fill(start: int) -> None:
+            vectors = self.vectors[words[start : start + PRODUCT_ROWS]]
+            for bank, table in zip(self.banks, tables, strict=True):
+                _products(vectors, bank.taps, table, first + start)
+
+        list(in_threads(fill, range(0, len(words), PRODUCT_ROWS)))
+        return first + np.arange(len(words))
 
     def _head(self, x: Array) -> Array:
         for bias, matrix in zip(self.biases, self.matrices, strict=False):
-            x = product(_activated(x, bias), matrix)
+            x = product(_activated(x, bias), matrix, np.empty((len(x), len(matrix) * LANES), np.float32))
         return x[:, : len(self.biases[-1])] + self.biases[-1]
 
 
@@ -152,21 +167,37 @@ def _banks(taps: Array, bounds: list[int]) -> list[_Bank]:
 
 
 @kernel
-def _stream(values: Array, starts: Array, ends: Array, reach: int, known: Array) -> tuple[Array, Array, Array]:
-    """The texts' ids with `reach` zeros around each, where each text's windows end, and the words not yet known."""
+def _new_words(values: Array, starts: Array, ends: Array, rows: Array) -> Array:
+    """Those that have no row yet."""
+    complete = True
+    for text in range(len(starts)):
+        for word in values[starts[text] : ends[text]]:
+            complete &= (rows[np.uint64(word)] != 0) | (word == 0)
+    new = np.zeros(0 if complete else len(rows), np.bool_)
+    for text in range(0 if complete else len(starts)):
+        for word in values[starts[text] : ends[text]]:
+            new[word] = (rows[word] == 0) & (word != 0)
+    return np.nonzero(new)[0]
+
+
+@kernel
+def _products(vectors: Array, taps: Array, tables: Array, first: int) -> None:
+    for strip in range(len(tables)):
+        product(vectors, taps[strip], tables[strip, first : first + len(vectors)])
+
+
+@kernel
+def _stream(values: Array, starts: Array, ends: Array, reach: int, rows: Array) -> tuple[Array, Array]:
+    """The rows of the texts' words with `reach` zeros around each text, and where each text's windows end."""
     bounds = np.full(len(starts) + 1, reach)
     for text in range(len(starts)):
         bounds[text + 1] = bounds[text] + max(ends[text] - starts[text] + reach, 1)
-    stream, complete = np.zeros(bounds[-1] + AHEAD, np.int32), True
+    stream = np.zeros(bounds[-1] + AHEAD, np.int32)
     for text in range(len(starts)):
         source, target = values[starts[text] : ends[text]], stream[bounds[text] :]
         for i in range(len(source)):
-            target[i] = source[i]
-            complete &= known[np.uint64(source[i])]
-    new = np.zeros(0 if complete else len(known), np.bool_)
-    for word in stream[: 0 if complete else len(stream)]:
-        new[word] = not known[word]
-    return stream, bounds, np.nonzero(new)[0]
+            target[i] = rows[np.uint64(source[i])]
+    return stream, bounds
 
 
 @kernel

@@ -34,7 +34,7 @@ def with_transformers(settings: HybridSettings, splits: Splits, training: Traini
         each.tuning: each for each in settings.members if isinstance(each, TransformerSettings)
     }
     given = {key: getattr(settings, key) for key in EncoderOptions.model_fields if settings.is_set(key)}
-    members = [member for member in settings.members if not isinstance(member, TransformerSettings)]
+    members = [member for member in settings.resolved(rows).members if not isinstance(member, TransformerSettings)]
     for tuning in [settings.tuning] if settings.tuning else listed or tunings:
         member = listed.get(tuning)
         if member is None or member.encoder not in (None, settings.encoder or member.encoder):
