@@ -5,6 +5,7 @@ import random
 import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import HealthCheck, settings
 import gramnet
 from gramnet.cli import main
 from gramnet.config import load_config
+from tests.encoders import tiny_encoder
 
 # Every kernel runs with bounds checks, here and in child processes. Numba's cache does not tell the two forms apart.
 assert "numba" not in sys.modules
@@ -45,6 +47,11 @@ SMALL = {
     "dv_ngram": {"name": "dv_ngram", "dim": 16, "ngrams": 1, "passes": 20},
 }
 SMALL["blend"] = {"name": "blend", "members": [SMALL["word_cnn"], {"name": "linear", "char_ngrams": [3, 4]}]}
+WORDS = [*FILLER, *(word for words in TOPICS.values() for word in words), "hello", "there", "friend"]
+_SCRATCH = tempfile.TemporaryDirectory()
+ENCODER = tiny_encoder(Path(_SCRATCH.name, "tiny"), WORDS)
+SMALL["transformer"] = {"name": "transformer", "encoder": ENCODER}
+SMALL["hybrid"] = {"name": "hybrid", "encoder": ENCODER, "members": ["linear"]}
 
 
 def make_rows(count=240, seed=0, topics=TOPICS):
@@ -70,7 +77,7 @@ def write_rows(path, rows, **dialect):
 
 
 def config_for(model, **training):
-    rate = 1e-3 if model == "char_cnn" else 1e-2
+    rate = 1e-3 if model in ("char_cnn", "transformer") else 1e-2
     return {
         "model": SMALL[model],
         "training": {"epochs": 6, "batch_size": 16, "learning_rate": rate, "refit": False} | training,

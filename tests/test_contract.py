@@ -37,7 +37,7 @@ def test_learns_and_names_its_columns(trained, model):
     assert predicted == [classifier.labels[i] for i in classifier.predict_proba(texts).argmax(1)]
 
 
-@pytest.mark.parametrize("model", [name for name, kind in MODELS.items() if kind.stepped])
+@pytest.mark.parametrize("model", [name for name, kind in MODELS.items() if kind.continues])
 def test_every_weight_gets_a_gradient(model):
     texts, settings = Texts.of(TEXTS), load_config(config_for(model)).model
     _, encoder, network = initial_network(settings, texts, list(TOPICS), 0, print)
@@ -73,7 +73,7 @@ def test_takes_any_sequence_and_refuses_the_rest(trained, model):
 def test_reloads_alike_and_from_threads(trained, model, tmp_path):
     expected = trained(model).predict_proba(TEXTS)
     trained(model).save(tmp_path / "saved")
-    assert {path.suffix for path in (tmp_path / "saved").iterdir()} == {".json", ".safetensors"}
+    assert {path.suffix for path in (tmp_path / "saved").iterdir()} - {".onnx"} == {".json", ".safetensors"}
     for copy in (gramnet.load(tmp_path / "saved"), pickle.loads(pickle.dumps(trained(model)))):
         with ThreadPoolExecutor(4) as pool:
             np.testing.assert_allclose(np.concatenate(list(pool.map(copy.predict_proba, TEXTS))), expected, atol=1e-4)

@@ -43,7 +43,15 @@ def crash_and_resume(config, crashes):
 
 
 @pytest.mark.parametrize(
-    ("model", "optimizer"), [("word_cnn", "adadelta"), ("lstm", "sgd"), ("char_cnn", "adamw"), ("blend", "adamw")]
+    ("model", "optimizer"),
+    [
+        ("word_cnn", "adadelta"),
+        ("lstm", "sgd"),
+        ("char_cnn", "adamw"),
+        ("blend", "adamw"),
+        ("transformer", "adamw"),
+        ("hybrid", "adamw"),
+    ],
 )
 def test_a_resumed_run_ends_with_the_same_weights(model, optimizer, data):
     config = config_for(model, epochs=3, batch_size=32, optimizer=optimizer, refit=True, monitor="accuracy")

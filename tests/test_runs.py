@@ -243,7 +243,7 @@ print([i for i, pair in enumerate(zip(before, state())) if pair[0] != pair[1]])
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("model", ["word_cnn", "char_cnn", "lstm", "mean_vectors"])
+@pytest.mark.parametrize("model", ["word_cnn", "char_cnn", "lstm", "mean_vectors", "transformer", "hybrid"])
 def test_a_model_trained_on_a_gpu_scores_alike_on_a_cpu(model, data):
     classifier, texts = (
         gramnet.train(config_for(model, device="cuda"), data=data),

@@ -8,15 +8,15 @@ from gramnet.config.fields import Auto, Share
 from gramnet.config.kinds import AnyModel, ModelSettings, register
 from gramnet.config.models import EncoderOptions, LinearSettings, TransformerSettings, WordCnnSettings
 
-# From here, a network's refit and its wider vectors would triple a blend's training time, for a tenth of a point.
+# From here, a network's refit and its full size would triple a blend's training time, for a tenth of a point.
 MANY_ROWS = 15_000
 FEW_ROWS = 10_000
 
 
-def _default_members(rows: int = FEW_ROWS) -> tuple[Any, ...]:
-    min_df = 2 if rows >= 10 else 1  # a handful of texts may share no character n-gram
+def _default_members(rows: int | None = None) -> tuple[Any, ...]:
+    min_df = 1 if rows and rows < 10 else 2  # a handful of texts may share no character n-gram
     return (
-        WordCnnSettings(dim=128) if rows >= MANY_ROWS else WordCnnSettings(),
+        WordCnnSettings(dim=96, filters=64, vector_dropout=0.1) if rows and rows >= MANY_ROWS else WordCnnSettings(),
         LinearSettings(),
         LinearSettings(method="logistic", ratio_power=0.5, c=20, min_df=min_df, ngrams=None, char_ngrams=(2, 6)),
     )

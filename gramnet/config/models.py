@@ -203,7 +203,7 @@ class WordCnnSettings(WordNetworkSettings):
 
     @property
     def cost(self) -> float:
-        return 1 + self.filters * sum(self.kernel_sizes) / 200
+        return 2 + self.filters * sum(self.kernel_sizes) / 200
 
     def resolved(self, rows: int) -> Self:
         """A hidden layer validates better on large data, and worse on small."""

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
 from gramnet.errors import InputError, require
 from gramnet.runtime.torch_state import GENERATOR_LOCK
 
@@ -29,10 +31,18 @@ def encoder_folder(name: str, revision: str | None, weights: bool = False) -> Pa
     raise InputError(f"{name} has no config.json and weights, or they are not cached yet. {_remedy(name)}")
 
 
+class _OnTerminal(tqdm):
+    """A download's bar, shown only on a terminal and only if it takes a while."""
+
+    def __init__(self, *arguments: Any, name: Any = None, **options: Any) -> None:
+        options |= {"disable": None, "delay": 2, "leave": False}
+        super().__init__(*arguments, **options)
+
+
 def _snapshot(name: str, revision: str | None, patterns: list[str]) -> Path:
     hub = require("huggingface_hub", "transformers")
     try:
-        return Path(hub.snapshot_download(name[3:], revision=revision, allow_patterns=patterns))
+        return Path(hub.snapshot_download(name[3:], revision=revision, allow_patterns=patterns, tqdm_class=_OnTerminal))
     except Exception as error:  # the client's errors share no base class
         raise InputError(f"Cannot get {name} from the hub ({_first_line(error)}). {_remedy(name)}") from None
 
@@ -71,7 +81,7 @@ def _reading(folder: Path) -> Iterator[Any]:
             logging.enable_progress_bar()
 
 
-def read_config(folder: Path) -> Any:
+def _read_config(folder: Path) -> Any:
     with _reading(folder) as transformers:
         config = transformers.AutoConfig.from_pretrained(os.fspath(folder), trust_remote_code=False)
         if config.is_encoder_decoder or not (config.hidden_size and config.num_hidden_layers):
@@ -99,7 +109,7 @@ def load_backbone(folder: Path, dropout: float, attention: str) -> Any:
     """The attention is always named, since a config may otherwise name a kernel to download."""
     import torch
 
-    config = read_config(folder)
+    config = _read_config(folder)
     config.update({key: dropout for key, value in config.to_dict().items() if "drop" in key and type(value) is float})
     with _reading(folder) as transformers, GENERATOR_LOCK, torch.random.fork_rng([]):
         kind = transformers.MODEL_MAPPING[type(config)]

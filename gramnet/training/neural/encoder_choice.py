@@ -9,7 +9,7 @@ from gramnet.config.models import EncoderOptions, TransformerSettings
 from gramnet.data.splits import Splits
 from gramnet.data.table import Note
 from gramnet.errors import InputError, require
-from gramnet.models.pretrained import encoder_folder, read_config, read_pooling, read_tokenizer
+from gramnet.models.pretrained import encoder_folder, load_backbone, read_pooling, read_tokenizer
 from gramnet.runtime.devices import choose_device
 from gramnet.text.subwords import SubwordEncoder
 from gramnet.text.texts import Texts
@@ -50,7 +50,7 @@ def settled(settings: TransformerSettings, splits: Splits, training: Training, n
     texts = splits.train.texts.sample(SAMPLE_BYTES)
     name = settings.encoder or _default_encoder(settings.tuning, texts, note)
     folder, on_hub = encoder_folder(name, settings.revision, weights=True), name.startswith("hf:")
-    config, (tokenizer, most) = read_config(folder), read_tokenizer(folder)
+    config, (tokenizer, most) = load_backbone(folder, 0.0, "eager").config, read_tokenizer(folder)
     known, total = SubwordEncoder(tokenizer, "", most).coverage(texts)
     if known < LEAST_COVERAGE * total:
         note(f"{name} knows only {known / total:.0%} of these texts' tokens. {MULTILINGUAL} may read them better.")
