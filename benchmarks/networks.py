@@ -141,7 +141,7 @@ def print_prediction(classifier: Classifier, texts: list[str], device: torch.dev
     ids = encode_all(model.encoder, model.settings, Texts.of(texts[:count])).padded(model.encoder.limit)
     with torch.no_grad():
         plain = count / best_seconds(lambda: [network(x.to(device)).cpu() for x in torch.from_numpy(ids).split(64)], 2)
-    ours = len(texts[: 8 * count]) / best_seconds(lambda: classifier.predict_proba(texts[: 8 * count]), 1)
+    ours = len(texts[: 8 * count]) / best_seconds(lambda: classifier.predict_proba(texts[: 8 * count]), 2)
     print_header("prediction, texts/s", "textbook", "gramnet", "x textbook")
     print_row(["`char_cnn`", plain, ours, f"{ours / plain:.2f}"])
 

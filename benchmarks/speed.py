@@ -50,9 +50,9 @@ def command_seconds(folder: Path, compiled: bool) -> float:
 
 def fresh_rate(run: Path, folder: Path, warm_up: int) -> float:
     """Texts a second on the test split, which the loaded model has not met, after this many training texts."""
-    classifier, texts = gramnet.load(run), read(folder, "test")[0]
+    classifier, texts = gramnet.load(run, "cpu"), read(folder, "test")[0]
     known = read(folder, "train")[0]
-    gramnet.load(run).predict_proba(known[:50])  # another copy loads the compiled kernels
+    gramnet.load(run, "cpu").predict_proba(known[:50])  # another copy loads the compiled kernels
     classifier.predict_proba(known[:: len(known) // warm_up][:warm_up] if warm_up else [])
     return len(texts) / best_seconds(lambda: classifier.predict_proba(texts), 1)
 

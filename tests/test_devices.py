@@ -8,8 +8,13 @@ import pytest
 import torch
 
 import gramnet
+from gramnet.config import load_config
+from gramnet.runs.run import run
 from gramnet.runtime import devices
+from gramnet.training.job import Job
+from gramnet.training.neural import fit
 from tests.conftest import config_for, make_rows
+from tests.test_resume import Crash
 
 
 @pytest.fixture
@@ -70,3 +75,38 @@ def test_a_sound_device_passes(model, trained):
     )
     assert devices.disagreement(network, ids, torch.device("cpu"), gradients=True) is None
     assert "failed there" in devices.disagreement(network, ids, torch.device("meta"), gradients=True)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("model", ["word_cnn", "char_cnn", "lstm", "mean_vectors", "transformer", "hybrid"])
+def test_a_model_trained_on_a_gpu_scores_alike_on_a_cpu(model, data):
+    classifier, texts = (
+        gramnet.train(config_for(model, device="cuda"), data=data),
+        [row["text"] for row in make_rows(30, 1)],
+    )
+    np.testing.assert_allclose(
+        gramnet.load(classifier.run, "cpu").predict_proba(texts), classifier.predict_proba(texts), atol=1e-4
+    )
+    assert gramnet.evaluate(classifier).accuracy > 0.8
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("model", ["word_cnn", "char_cnn", "lstm", "transformer"])
+def test_a_run_on_a_gpu_resumes_to_the_same_weights(model, data):
+    config = load_config(config_for(model, epochs=3, batch_size=32, checkpoint_seconds=0), data=data)
+    gramnet.train(config, out="whole")
+    with pytest.raises(ZeroDivisionError):
+        run(config, "broken", True, False, Crash(9))
+    texts = [row["text"] for row in make_rows(30, 1)]
+    resumed = gramnet.train(out="broken", resume=True).predict_proba(texts)
+    np.testing.assert_allclose(resumed, gramnet.load("whole").predict_proba(texts), atol=2e-3)
+
+
+def test_graphs_are_the_default_only_where_they_are_known_to_serve():
+    def graphed(model="word_cnn", device="cuda", callbacks=(), **training):
+        config = load_config({"model": model, "training": training})
+        return fit._graphed(config.model, Job(config.training, callbacks=callbacks), torch.device(device))
+
+    assert graphed() and graphed("char_cnn", cuda_graphs=True)
+    assert not any([graphed("char_cnn"), graphed(device="cpu"), graphed(callbacks=[1]), graphed(accumulate=2)])
+    assert not graphed(cuda_graphs=False)

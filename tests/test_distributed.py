@@ -12,8 +12,7 @@ import pytest
 import gramnet
 from gramnet.runs.launch import _free_port
 from gramnet.runtime import ragged
-from tests.conftest import SMALL, config_for, make_rows, write_rows
-from tests.test_runs import scalars
+from tests.conftest import SMALL, config_for, make_rows, scalars, write_rows
 
 # Each rank records the weights of the rows that it trains on. They are all different, so they tell the rows apart.
 RECORDER = """

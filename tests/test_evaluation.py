@@ -64,7 +64,9 @@ def test_calibration_finds_the_temperature_and_a_blend_ignores_noise():
     logits = 2 * random.normal(size=(4000, 5))
     rows = Rows(None, drawn_from(logits, random))
     assert calibrate(Classifier(None, list("abcde")), 7 * logits, rows).temperature == pytest.approx(7, rel=0.05)
-    assert blend_weights([logits / 3, random.normal(size=logits.shape)], rows) == pytest.approx([3, 0], abs=0.15)
+    assert blend_weights([logits / 3, random.normal(size=logits.shape)], rows, [1, 1]) == pytest.approx(
+        [3, 0], abs=0.15
+    )
 
 
 def test_a_few_rows_all_right_give_no_certainty():

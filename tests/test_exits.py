@@ -20,7 +20,6 @@ from gramnet.training import blend
 from gramnet.training.exits import choose_stages
 from tests.conftest import SMALL, make_rows
 
-COSTS = [7, 1, 5]
 MEMBERS = [{"name": "linear", "ngrams": 0, "char_ngrams": [2, 4]}, {"name": "linear", "ngrams": 1}]
 
 
@@ -34,7 +33,9 @@ def simulated(count, seed, multilabel=False, signals=(1.5, 2, 1.5)):
 
 
 def stages_of(rows, scores, tolerance, target=None):
-    return choose_stages(COSTS, scores, blend_weights(scores, rows), rows, tolerance, target)
+    return choose_stages(
+        load_config().model.members, scores, blend_weights(scores, rows, [1, 1, 1]), rows, tolerance, target
+    )
 
 
 def cascade(stages, scores):
@@ -84,7 +85,11 @@ def test_a_member_that_adds_nothing_is_dropped():
 def test_exits_are_saved_and_reported_and_ignore_batch_mates(multilabel, cli, monkeypatch):
     pairs = zip(make_rows(900), random.Random(0).sample(make_rows(900, seed=1), 900), strict=True)
     rows = [a | {"text": f"{a['text']} {b['text'][: i % 90]}"} for i, (a, b) in enumerate(pairs)]
-    rows = [row | {"label": [row["label"]]} for row in rows] if multilabel else rows
+    rows = (
+        [row | {"label": [row["label"], *["late"] * (i % 3 == 0 == i % 2)]} for i, row in enumerate(rows)]
+        if multilabel
+        else rows
+    )
     monkeypatch.setattr(blend, "LEAST_GAIN", -1)
     trained = gramnet.train({"model": {"members": MEMBERS, "exit_tolerance": 0.005}}, data=rows)
     texts, reached = [row["text"] for row in rows[:20]] + ["", "late refund", "zzz"], Counter()

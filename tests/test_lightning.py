@@ -17,8 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import gramnet
 from gramnet.training.neural import fit
-from tests.conftest import SMALL, config_for, make_rows
-from tests.test_runs import scalars
+from tests.conftest import SMALL, config_for, make_rows, scalars
 
 STILL = {"dropout": 0, "token_dropout": 0}
 
@@ -107,7 +106,7 @@ def test_replayed_steps_equal_eager_ones_and_their_graphs_are_freed(model, optim
     fakes = {"CUDAGraph": RecordedGraph, "stream": contextlib.nullcontext}
     for name in ("CUDAGraph", "stream", "Stream", "graph_pool_handle", "synchronize"):
         monkeypatch.setattr(torch.cuda, name, fakes.get(name, Mock()))
-    monkeypatch.setattr(fit, "_graphed", lambda job, device: True)
+    monkeypatch.setattr(fit, "_graphed", lambda *arguments: True)
     gc.disable()
     try:
         torch.testing.assert_close(trained_weights(model, **shared), eager, atol=1e-5, rtol=1e-3)

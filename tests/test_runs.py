@@ -20,11 +20,7 @@ from gramnet.runs.folder import RunFolder
 from gramnet.runtime import ragged
 from gramnet.text import cache
 from gramnet.training.neural.module import TextModule
-from tests.conftest import SMALL, TOPICS, config_for, make_rows, model_of, python, write_rows
-
-
-def scalars(folder, tag):
-    return [event.value for event in EventAccumulator(str(folder)).Reload().Scalars(tag)]
+from tests.conftest import SMALL, TOPICS, config_for, make_rows, model_of, python, scalars, write_rows
 
 
 def test_a_run_holds_its_resolved_config_and_its_logs(data):
@@ -240,16 +236,3 @@ gramnet.train(None, ["training.epochs=1"], data="sample").predict("late")
 print([i for i, pair in enumerate(zip(before, state())) if pair[0] != pair[1]])
 """
     assert python(code) == "[]\n"
-
-
-@pytest.mark.cuda
-@pytest.mark.parametrize("model", ["word_cnn", "char_cnn", "lstm", "mean_vectors", "transformer", "hybrid"])
-def test_a_model_trained_on_a_gpu_scores_alike_on_a_cpu(model, data):
-    classifier, texts = (
-        gramnet.train(config_for(model, device="cuda"), data=data),
-        [row["text"] for row in make_rows(30, 1)],
-    )
-    np.testing.assert_allclose(
-        gramnet.load(classifier.run, "cpu").predict_proba(texts), classifier.predict_proba(texts), atol=1e-4
-    )
-    assert gramnet.evaluate(classifier).accuracy > 0.8

@@ -19,9 +19,8 @@ from gramnet.text.subwords import SubwordEncoder
 from gramnet.text.texts import Texts
 from gramnet.training.neural import encoder_choice, transformer
 from gramnet.training.progress import Progress
-from tests.conftest import ENCODER, SMALL, WORDS, config_for, make_rows, python
+from tests.conftest import ENCODER, SMALL, WORDS, config_for, make_rows, python, scalars
 from tests.encoders import tiny_encoder
-from tests.test_runs import scalars
 
 SHA = "0123456789abcdef0123456789abcdef01234567"
 
@@ -54,7 +53,7 @@ def test_exactly_the_tuned_weights_get_a_gradient(words, first):
     assert first in next(iter(tuned)) and all(
         weight.grad.any() for name, weight in tuned.items() if "key.b" not in name
     )
-    assert network.state_dict().keys() - tuned.keys() == {"head.centre", "head.scale"}
+    assert network.state_dict().keys() == tuned.keys()
 
 
 def test_a_saved_model_needs_no_encoder_and_no_torch():

@@ -58,7 +58,7 @@ class HybridSettings(BlendSettings, EncoderOptions):
     preparer = "gramnet.training.neural.encoder_choice:with_transformers"
 
     name: Literal["hybrid"] = "hybrid"  # type: ignore[assignment]
-    exit_tolerance: Share = 0.002
+    exit_tolerance: Share = 0.001
     tuning: Annotated[Literal["tuned", "frozen"] | None, Auto] = None
 
     @property

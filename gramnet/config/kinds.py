@@ -24,6 +24,7 @@ class ModelSettings(Section):
     preparer: ClassVar[str | None] = None  # module:function of (settings, splits, training, note), to settle settings
     stepped: ClassVar[bool] = False  # whether it trains in steps, under the training section, with checkpoints
     personal: ClassVar[bool] = False  # whether it can keep weights for each user
+    say: ClassVar[float] = 1.0  # its share in a blend, beside the other members', before the validation rows move it
     continues: ClassVar[bool] = False  # whether training.init_from can go on from a saved one
 
     name: str

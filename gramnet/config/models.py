@@ -125,6 +125,7 @@ class NetworkSettings(ModelSettings):
     kernel: ClassVar[str | None] = None  # module:function that may predict without torch
     compressor: ClassVar[str | None] = None  # module:function of (model, budget)
     upgrader: ClassVar[str | None] = None  # module:function that renames format version 1's weights
+    replays: ClassVar[bool] = False  # whether CUDA graphs have been measured to train it 1.5 times as fast
     # The values that `auto` takes in the training section.
     auto: ClassVar[dict[str, Any]] = {
         "refit": True,
@@ -185,6 +186,7 @@ class WordNetworkSettings(VocabularySettings):
 @register
 class WordCnnSettings(WordNetworkSettings):
     home = "gramnet.models.word_cnn"
+    replays = True
     kernel = "gramnet.models.fast.word_cnn_kernel:kernel_for"
     compressor = "gramnet.models.word_cnn_weights:shrunk"
     upgrader = "gramnet.models.word_cnn_weights:upgraded"
@@ -219,6 +221,7 @@ class WordCnnSettings(WordNetworkSettings):
 @register
 class LstmSettings(WordNetworkSettings):
     home = "gramnet.models.lstm"
+    replays = True
     auto: ClassVar[dict[str, Any]] = NetworkSettings.auto | {"refit": False}
 
     name: Literal["lstm"] = "lstm"
@@ -322,6 +325,7 @@ class TransformerSettings(NetworkSettings, EncoderOptions):
     home = "gramnet.models.transformer"
     reads = "subwords"
     continues = False
+    say = 6.0  # it knows what the rows cannot teach, while the others' mistakes are much alike
 
     name: Literal["transformer"] = "transformer"
     tuning: Literal["tuned", "frozen"] = "tuned"
@@ -338,7 +342,7 @@ class TransformerSettings(NetworkSettings, EncoderOptions):
             epochs = min(max(round(1500 / math.sqrt(rows)), 3), 50)
         else:
             own = {"refit": False, "batch_size": 32, "learning_rate": None, "weight_decay": 0.01}
-            epochs = min(max(round(250 / math.sqrt(rows)), 1), 10)
+            epochs = min(max(round(220 / math.sqrt(rows)), 1), 10)
         size = min(own["batch_size"], max(8, rows // 32))
         return own | {"epochs": epochs, "batch_size": size, "label_smoothing": 0.0}
 

@@ -115,7 +115,7 @@ class Training(Section):
     devices: Annotated[int, Field(ge=1, le=256)] = 1
     nodes: Annotated[int, Field(ge=1, le=4096)] = 1
     precision: Literal["auto", "bf16", "fp32"] = "auto"
-    cuda_graphs: bool = False
+    cuda_graphs: Annotated[bool | None, Auto] = None
     checkpoint_seconds: NonNegative = 300
     loggers: Annotated[tuple[Literal["tensorboard", "csv", "mlflow", "wandb"], ...], OneOrMore] = ("tensorboard",)
 

@@ -13,7 +13,7 @@ from gramnet.runtime.jit import Array
 _NEWTON_STEPS = 50
 _PIECE_CELLS = 1 << 20  # scores are worked through this many at a time
 _FITTED_CELLS = 1 << 23  # one scale for exclusive classes is settled by this many
-_BLEND_PRIOR = 40.0  # pulls a blend towards equal shares, which a few hundred rows cannot improve on
+_BLEND_PRIOR = 40.0  # pulls a blend towards its usual shares, which a few hundred rows cannot improve on
 _CUTS = np.arange(-12, 12, 0.05)  # the logits at which a multi-label threshold may stand
 _SMOOTHING = 10  # cuts; a peak of F1 that is narrower than this is chance
 _MICRO_WEIGHT = 0.2  # of micro F1, beside macro F1
@@ -36,17 +36,21 @@ def quick_scores(scores: Array, rows: Rows) -> dict[str, float]:
     return {"loss": loss, "accuracy": counts.accuracy, "macro_f1": counts.macro_f1}
 
 
-def blend_weights(members: Sequence[Array], rows: Rows) -> list[float]:
-    """Non-negative weights for the members' scores, which minimise the loss of their sum."""
+def blend_weights(members: Sequence[Array], rows: Rows, says: Sequence[float]) -> list[float]:
+    """Non-negative weights for the members' scores, which minimise the loss of their sum.
+
+    `says` are the members' shares before any row is seen, in proportion.
+    """
+    usual = np.array(says) / sum(says)
     if not len(rows) or len(members) == 1:
-        return [1 / len(members)] * len(members)
+        return usual.tolist()
     from scipy.optimize import minimize
 
     fits = [fit_scale(scores, rows) for scores in members]
 
     def objective(shares: Array) -> tuple[float, Array]:
-        spread = shares - shares.mean()
-        total, gradient = _BLEND_PRIOR * spread @ spread, 2 * _BLEND_PRIOR * spread
+        spread = shares - shares.sum() * usual
+        total, gradient = _BLEND_PRIOR * spread @ spread, 2 * _BLEND_PRIOR * (spread - spread @ usual)
         for part, truth, weights in _pieces(rows, members[0].shape[1]):
             # Each member is calibrated first, so that equal shares mean an equal say.
             logits = np.stack(
@@ -60,8 +64,7 @@ def blend_weights(members: Sequence[Array], rows: Rows) -> list[float]:
             gradient += np.einsum("mnk,nk->m", logits, (probabilities - truth) * weights[:, None])
         return total, gradient
 
-    even = np.full(len(members), 1 / len(members))
-    shares = minimize(objective, even, jac=True, method="L-BFGS-B", bounds=[(1e-3, None)] * len(even)).x
+    shares = minimize(objective, usual, jac=True, method="L-BFGS-B", bounds=[(1e-3, None)] * len(usual)).x
     return [float(share * scale) for share, (scale, _, _) in zip(shares, fits, strict=True)]
 
 

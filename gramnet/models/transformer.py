@@ -1,28 +1,28 @@
 """A pretrained encoder, its outputs pooled over the text, and a linear layer."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from gramnet.config.models import TransformerSettings
 from gramnet.models.pretrained import encoder_folder, load_backbone
 
 HEAD_RATE = 20.0  # times the encoder's, which starts from far more than the head does
+SPREAD = 0.3  # of each entry of a frozen vector
 
 
 class Head(nn.Module):
-    centre: Tensor
-    scale: Tensor
+    """A frozen encoder's vectors are centred and brought to one length, since some encoders' all point one way."""
 
-    def __init__(self, width: int, classes: int) -> None:
+    centre: Tensor | None
+
+    def __init__(self, width: int, classes: int, centre: Tensor | None) -> None:
         super().__init__()
-        self.output = nn.Linear(width, classes)
-        self.register_buffer("centre", torch.zeros(width))
-        self.register_buffer("scale", torch.ones(()))
+        self.output, self.length = nn.Linear(width, classes), SPREAD * width**0.5
+        self.register_buffer("centre", centre)
 
-    def forward(self, pooled: Tensor) -> Tensor:  # [B, D] -> [B, classes]
-        return self.output((pooled - self.centre) * self.scale)
+    def forward(self, x: Tensor) -> Tensor:  # [B, D] -> [B, classes]
+        return self.output(x if self.centre is None else F.normalize(x - self.centre) * self.length)
 
 
 class Transformer(nn.Module):
@@ -30,7 +30,8 @@ class Transformer(nn.Module):
         super().__init__()
         folder = encoder_folder(settings.encoder or "", settings.revision, weights=True)
         self.backbone, self.settings = load_backbone(folder, settings.dropout, attention), settings
-        self.head = Head(self.backbone.config.hidden_size, classes)
+        width = self.backbone.config.hidden_size
+        self.head = Head(width, classes, torch.zeros(width) if settings.tuning == "frozen" else None)
         self.rate_factors = {f"head.{name}": HEAD_RATE for name, _ in self.head.named_parameters()}
         self.train()
 
@@ -66,12 +67,10 @@ class Probe(nn.Module):
 
     vectors: Tensor
 
-    def __init__(self, vectors: Tensor, trained: Any, classes: int) -> None:
-        """`trained` picks the training rows' vectors. They are centred, since some encoders' all point one way."""
+    def __init__(self, vectors: Tensor, trained: slice, classes: int) -> None:
         super().__init__()
-        self.head = Head(vectors.shape[1], classes)
-        self.head.centre = vectors[trained].mean(0)
-        self.head.scale = 0.3 / (vectors[trained] - self.head.centre).square().mean().sqrt().clamp(min=1e-6)
+        self.head = Head(vectors.shape[1], classes, vectors[trained].mean(0))
+        nn.init.zeros_(self.head.output.weight)
         self.register_buffer("vectors", vectors, persistent=False)
 
     def forward(self, rows: Tensor) -> Tensor:  # [B, 1] -> [B, classes]

@@ -19,12 +19,16 @@ class SubwordEncoder(Encoder):
         self.definition, self.prefix, self.limit = definition, prefix, limit
         self.tokenizer = piece_tokenizer(definition)
         self.size = self.tokenizer.get_vocab_size() + 1
+        upper, lower = piece_ids(self.tokenizer, ["THE", "the"], special=False)
+        self.uncased = upper == lower
 
     def pieces(self, chunk: Texts) -> list[list[int]]:
         """With the tokenizer's special tokens, and before any cut to the limit."""
         side = CHARACTERS_TO_A_TOKEN * self.limit
         texts = (text if len(text) <= 2 * side else f"{text[:side]} {text[-side:]}" for text in chunk)
-        return piece_ids(self.tokenizer, [self.prefix + fold(text, False).strip() for text in texts], special=True)
+        return piece_ids(
+            self.tokenizer, [self.prefix + fold(text, self.uncased).strip() for text in texts], special=True
+        )
 
     def whole(self, chunk: Texts) -> Ragged:
         start, end = self.limit // 2, self.limit - self.limit // 2

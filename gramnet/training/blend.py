@@ -36,8 +36,8 @@ def fit(settings: BlendSettings, splits: Splits, job: Job) -> Fitted:
     scores, rows = [member.validation_scores for member in members], splits.validation
     kept, weights = _useful(settings, scores, rows, job.progress.note)
     models, scores = [members[i].model for i in kept], [scores[i] for i in kept]
-    costs = [model.settings.cost for model in models]
-    stages = choose_stages(costs, scores, weights, rows, settings.exit_tolerance, job.target_precision)
+    kinds = [settings.members[i] for i in kept]
+    stages = choose_stages(kinds, scores, weights, rows, settings.exit_tolerance, job.target_precision)
     model = BlendModel(settings, models, stages)
     return Fitted(model, model.cascade(lambda member, going: scores[member][going], len(rows))[0])
 
@@ -66,7 +66,7 @@ def _useful(settings: BlendSettings, scores: list[Array], rows: Rows, note: Note
     """The numbers of the members to keep, and their weights."""
 
     def weighed(numbers: list[int]) -> list[float]:
-        return blend_weights([scores[i] for i in numbers], rows)
+        return blend_weights([scores[i] for i in numbers], rows, [settings.members[i].say for i in numbers])
 
     def losses(numbers: list[int], weights: list[float]) -> Array:
         return row_losses(weighted_sum([scores[i] for i in numbers], weights), rows)

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gramnet.config.kinds import ModelSettings
 from gramnet.data.rows import Rows
 from gramnet.evaluation.calibration import blend_weights, fit_scale, label_cuts, regrets
 from gramnet.models.blend import Stage, margins, weighted_sum
@@ -19,9 +20,15 @@ TARGET_CLEARANCE = 4  # a text that stops is wrong this many times less often th
 
 
 def choose_stages(
-    costs: list[float], scores: list[Array], weights: list[float], rows: Rows, tolerance: float, target: float | None
+    kinds: list[ModelSettings],
+    scores: list[Array],
+    weights: list[float],
+    rows: Rows,
+    tolerance: float,
+    target: float | None,
 ) -> list[Stage]:
     """`scores` are the members' for the rows, and `weights` those of the whole blend. `target` is a precision."""
+    costs = [kind.cost for kind in kinds]
     order = sorted(range(len(costs)), key=costs.__getitem__)
     last = _calibrated(order, [weights[i] for i in order], scores, rows)
     budget = tolerance * len(rows) - UNSEEN_REGRET
@@ -33,7 +40,9 @@ def choose_stages(
     floor = np.log(TARGET_CLEARANCE / (1 - target) - 1) if target else 0.0
     stages, sureness, lost = [], [], []
     for size in range(1, len(order)):
-        stage = _calibrated(order[:size], blend_weights([scores[i] for i in order[:size]], rows), scores, rows)
+        ran = order[:size]
+        shares = blend_weights([scores[i] for i in ran], rows, [kinds[i].say for i in ran])
+        stage = _calibrated(ran, shares, scores, rows)
         logits = stage.logits(scores)
         own = margins(logits, cuts)
         unsure = own <= np.median(own)

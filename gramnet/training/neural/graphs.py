@@ -1,6 +1,6 @@
 """training.cuda_graphs: each whole update is captured once for a shape of batch, and then replayed.
 
-These networks are so small for a GPU that launching their kernels may take longer than running them.
+These networks are so small for a GPU that launching their kernels takes longer than running them.
 """
 
 from collections.abc import Callable
@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gramnet.errors import TrainingError
+from gramnet.runtime.devices import is_out_of_memory
 from gramnet.training.neural.data import Batch
 from gramnet.training.neural.module import TextModule
 
@@ -79,7 +81,14 @@ class GraphedTextModule(TextModule):
             finally:
                 graph.capture_end()
 
-        return _Captured(graph, inputs, self._on_own_stream(record))
+        try:
+            return _Captured(graph, inputs, self._on_own_stream(record))
+        except RuntimeError as error:  # an edited network may read a value, which a capture forbids
+            if is_out_of_memory(error):
+                raise
+            raise TrainingError(
+                f"The step cannot be captured as a CUDA graph ({str(error)[:200]}). Set training.cuda_graphs=false."
+            ) from error
 
     def _on_own_stream(self, action: Callable[[], Tensor]) -> Tensor:
         torch.cuda.synchronize()

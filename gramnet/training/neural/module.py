@@ -91,7 +91,8 @@ class TextModule(lightning.LightningModule):
             self._keep_if_best(self.current_epoch)
 
     def configure_optimizers(self) -> Any:
-        optimizer = make_optimizer(self.network, self.settings, self.device)
+        replayed = self.device.type == "cuda" and not self.automatic_optimization
+        optimizer = make_optimizer(self.network, self.settings, self.device, capturable=replayed)
         steps = -(-len(self.data.loader) // self.settings.accumulate)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: rate_share(self.settings, step, steps))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}

@@ -103,11 +103,8 @@ class Combined(torch.optim.Optimizer):
         self.param_groups = [group for part in self.parts for group in part.param_groups]
 
 
-def make_optimizer(network: nn.Module, training: Training, device: torch.device) -> Combined:
-    cuda, factors = (
-        device.type == "cuda" and training.cuda_graphs,
-        getattr(network, "rate_factors", {}) if training.optimizer == "adamw" else {},
-    )
+def make_optimizer(network: nn.Module, training: Training, device: torch.device, capturable: bool) -> Combined:
+    factors = getattr(network, "rate_factors", {}) if training.optimizer == "adamw" else {}
     table = word_vectors(network)
     by_rows = table is not None and table.weight.requires_grad and (table.sparse or training.optimizer == "adamw")
     groups: dict[float, list[Tensor]] = {}
@@ -119,9 +116,11 @@ def make_optimizer(network: nn.Module, training: Training, device: torch.device)
     fused = device.type != "mps"
     optimizers: list[torch.optim.Optimizer]
     if training.optimizer == "adamw":
-        optimizers = [torch.optim.AdamW(dense, weight_decay=training.weight_decay or 0.0, fused=fused, capturable=cuda)]
+        optimizers = [
+            torch.optim.AdamW(dense, weight_decay=training.weight_decay or 0.0, fused=fused, capturable=capturable)
+        ]
     elif training.optimizer == "adadelta":
-        optimizers = [torch.optim.Adadelta(dense, rho=RHO, eps=EPSILON, capturable=cuda)]
+        optimizers = [torch.optim.Adadelta(dense, rho=RHO, eps=EPSILON, capturable=capturable)]
     else:
         optimizers = [torch.optim.SGD(dense, momentum=training.momentum, fused=fused)]
     if table and by_rows:
