@@ -1,18 +1,14 @@
-"""Test accuracy of the default models beside fastText and scikit-learn.
-
-The default blend's first two members are the default `word_cnn` and `linear`, with the same seed and rows,
-so one run gives all three scores.
-"""
+"""Test accuracy of the default models beside fastText and scikit-learn."""
 
 import json
 import statistics
+from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 import gramnet
 from benchmarks.common import accuracy, arguments, in_own_process, print_header, print_row, read
 from benchmarks.peers import FASTTEXT_GRID, FASTTEXT_SETTINGS, by_character, fit_fasttext, fit_scikit
-from gramnet.config.blends import BlendSettings
-from gramnet.config.models import LinearSettings, WordCnnSettings
 
 SETS = "ag_news_half,imdb,dbpedia_sample,yelp_full_sample,amazon_full_sample,banking77,sst2,mr,trec,thucnews_titles"
 Split = tuple[list[str], list[str]]
@@ -38,37 +34,31 @@ def peers(folder: Path) -> list[float]:
     return [in_own_process(score_fasttext, train, test, settings), *scikit]
 
 
-def ours(folder: Path, seed: int, runs: Path) -> list[float]:
-    """The accuracy of `linear`, `word_cnn` and `blend`, and the seconds that the blend took."""
-    run = runs / f"{folder.name}-{seed}"
+def ours(folder: Path, model: str, seed: int, options: Namespace) -> dict[str, Any]:
+    """The run's test scores."""
+    run = options.runs / f"{folder.name}-{model}-{seed}"
     if not (run / "metrics.json").exists():
-        gramnet.train(None, [f"training.seed={seed}"], data=folder, out=run, resume=True)
-    blend, (texts, labels) = gramnet.load(run), read(folder, "test")
-    cnn, linear = (gramnet.Classifier(member, blend.labels) for member in blend.model.members[:2])
-    scores = [accuracy(each.predict(texts), labels) for each in (linear, cnn, blend)]
-    return [*scores, json.loads((run / "metrics.json").read_bytes())["training_seconds"]]
+        gramnet.train(None, [f"training.seed={seed}", *options.set], data=folder, model=model, out=run, resume=True)
+    return json.loads((run / "metrics.json").read_bytes())["test"]
 
 
 def main() -> None:
     parser = arguments(__doc__, SETS)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--runs", type=Path, default=Path("runs/accuracy"), help="finished runs there are reused")
-    parser.add_argument("--only", choices=("peers", "gramnet"))
+    parser.add_argument("--models", default="peers,linear,word_cnn,blend", type=lambda names: names.split(","))
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting for gramnet")
     options, table = parser.parse_args(), []
-    assert BlendSettings().members[:2] == (WordCnnSettings(), LinearSettings())
-    names = [] if options.only == "gramnet" else ["fastText", "scikit-learn words", "scikit-learn chars"]
-    print_header(
-        "data",
-        *names,
-        *([] if options.only == "peers" else ["`linear`", "`word_cnn`", "`blend`", "`blend`, seconds (first seed)"]),
-    )
+    models = [model for model in options.models if model != "peers"]
+    names = ["fastText", "scikit-learn words", "scikit-learn chars"] * ("peers" in options.models)
+    print_header("data", *names, *(title for model in models for title in (f"`{model}`", "calibration error")))
     for name in options.sets:
-        scores, seconds = peers(options.data / name) if names else [], []
-        if options.only != "peers":
-            runs = [ours(options.data / name, seed, options.runs) for seed in range(options.seeds)]
-            scores, seconds = scores + [statistics.mean(each) for each in zip(*runs, strict=True)][:-1], runs[0][-1:]
+        scores = peers(options.data / name) if names else []
+        for model in models:
+            tests = [ours(options.data / name, model, seed, options) for seed in range(options.seeds)]
+            scores += [statistics.mean(test[key] for test in tests) for key in ("accuracy", "calibration_error")]
         table.append(scores)
-        print_row([name, *(f"{100 * score:.2f}" for score in scores), *seconds])
+        print_row([name, *(f"{100 * score:.2f}" for score in scores)])
     print_row(["mean", *(f"{100 * statistics.mean(column):.2f}" for column in zip(*table, strict=True))])
 
 
