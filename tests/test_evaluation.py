@@ -62,7 +62,7 @@ def drawn_from(logits, random):
 def test_calibration_finds_the_temperature_and_a_blend_ignores_noise():
     random = np.random.default_rng(0)
     logits = 2 * random.normal(size=(4000, 5))
-    rows = Rows(None, drawn_from(logits, random))
+    rows = Rows(None, drawn_from(logits, random), multilabel=False)
     assert calibrate(Classifier(None, list("abcde")), 7 * logits, rows).temperature == pytest.approx(7, rel=0.05)
     assert blend_weights([logits / 3, random.normal(size=logits.shape)], rows, [1, 1]) == pytest.approx(
         [3, 0], abs=0.15
@@ -71,14 +71,21 @@ def test_calibration_finds_the_temperature_and_a_blend_ignores_noise():
 
 def test_a_few_rows_all_right_give_no_certainty():
     scores = np.array([[1.0, 0], [0, 1]] * 3)
-    assert calibrate(Classifier(None, ["a", "b"]), scores, Rows(None, scores.argmax(1))).calibrated(scores).max() < 0.9
+    assert (
+        calibrate(Classifier(None, ["a", "b"]), scores, Rows(None, scores.argmax(1), multilabel=False))
+        .calibrated(scores)
+        .max()
+        < 0.9
+    )
 
 
 def test_with_many_rare_labels_the_thresholds_beat_predicting_nothing():
     random = np.random.default_rng(0)
     truth = random.random((2000, 200)).argsort(1) < 2
     scores = 2 * truth + random.normal(size=truth.shape)
-    classifier = calibrate(Classifier(None, list(map(str, range(200)))), scores[:500], Rows(None, truth[:500]))
+    classifier = calibrate(
+        Classifier(None, list(map(str, range(200)))), scores[:500], Rows(None, truth[:500], multilabel=True)
+    )
     probabilities = classifier.calibrated(scores[500:])
     tuned, half = (
         metrics.f1_score(truth[500:], each, average="micro")

@@ -29,7 +29,7 @@ def simulated(count, seed, multilabel=False, signals=(1.5, 2, 1.5)):
     targets = draw.random((count, 4)) < 0.3 if multilabel else draw.integers(4, size=count)
     truth = 1.5 * targets if multilabel else np.eye(4)[targets]
     scores = [(signal * truth + draw.normal(size=truth.shape)).astype(np.float32) for signal in signals]
-    return Rows(Texts.of([""] * count), targets), scores
+    return Rows(Texts.of([""] * count), targets, multilabel=multilabel), scores
 
 
 def stages_of(rows, scores, tolerance, target=None):

@@ -1,7 +1,7 @@
 """All of a source's labelled rows, as arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -26,16 +26,14 @@ class Rows:
     texts: Texts
     targets: Array  # [rows] class numbers, or [rows, classes] booleans for multi-label data
     weights: Array | None = None  # [rows]
+    multilabel: bool = field(kw_only=True)
 
     def __len__(self) -> int:
         return len(self.targets)
 
-    @property
-    def multilabel(self) -> bool:
-        return self.targets.ndim == 2
-
     def take(self, rows: Array | slice) -> "Rows":
-        return Rows(self.texts.take(rows), self.targets[rows], None if self.weights is None else self.weights[rows])
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, texts=self.texts.take(rows), targets=self.targets[rows], weights=weights)
 
     def weights_at(self, rows: Array | slice = slice(None)) -> Array:
         return np.ones(len(self.targets[rows]), np.float32) if self.weights is None else self.weights[rows]
@@ -106,5 +104,5 @@ def read_corpus(source: Source, note: Note, known: Sequence[str] = ()) -> Corpus
         )
     if spare := [name for name in source.classes if name not in reader.numbers]:
         note(f"No row has {listing(spare)} of {data.classes}. Check that its first line names the label 1.")
-    rows = Rows(texts, targets, whole.pop("weights", None))
+    rows = Rows(texts, targets, whole.pop("weights", None), multilabel=reader.multilabel)
     return Corpus(source.name, rows, reader.names, unlabelled=unlabelled, **whole)

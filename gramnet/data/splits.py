@@ -162,7 +162,7 @@ class _Cutter:
         """The cut, without the earlier half of each class that it would take whole. A new class is often the latest."""
 
         def counts(rows: Array) -> Array:
-            return Rows(self.rows.texts, self.rows.targets[rows]).counts(self.classes)
+            return replace(self.rows, targets=self.rows.targets[rows]).counts(self.classes)
 
         for label in np.flatnonzero(((taken := counts(cut)) > 0) & (taken == counts(pool))).tolist():
             own = cut[self.rows.targets[cut, label] if self.rows.multilabel else self.rows.targets[cut] == label]
@@ -214,7 +214,7 @@ def _connected(copies: Array, groups: Array) -> Array:
 def _renumbered(corpus: Corpus, train: Array, known: Sequence[str]) -> tuple[Rows, list[str], int]:
     """The rows with the model's classes first and in order, all the labels, and how many of them the model has."""
     rows = corpus.rows
-    counts = Rows(rows.texts, rows.targets[train]).counts(len(corpus.labels))
+    counts = replace(rows, targets=rows.targets[train]).counts(len(corpus.labels))
     classes = {*known, *(label for label, count in zip(corpus.labels, counts, strict=True) if count)}
     labels = sorted({*classes, *corpus.labels}, key=lambda label: (label not in classes, label_order(label)))
     numbers = {label: number for number, label in enumerate(labels)}
@@ -231,7 +231,7 @@ def _weights(rows: Rows, train: Array, labels: list[str], asked: str | dict[str,
     """Row weights times class weights, with a mean of 1 over train. A row of several labels takes their mean."""
     weights = rows.weights
     if asked:
-        counts = Rows(rows.texts, rows.targets[train]).counts(len(labels))[: len(labels)]
+        counts = replace(rows, targets=rows.targets[train]).counts(len(labels))[: len(labels)]
         by_class = counts.mean() / np.maximum(counts, 1)
         if isinstance(asked, dict):
             if unknown := next((name for name in asked if name not in labels), None):

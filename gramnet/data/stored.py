@@ -85,7 +85,9 @@ class StoredRows:
                 list(Cells(utf8.take(part)))  # each text must be whole UTF-8
                 utf8.release()
             benchmark = about["benchmark"]
-            return KeptRows(Rows(Texts(utf8, users), targets, weights), names, benchmark and str(benchmark))
+            return KeptRows(
+                Rows(Texts(utf8, users), targets, weights, multilabel=multilabel), names, benchmark and str(benchmark)
+            )
 
 
 @dataclass(frozen=True)

@@ -112,7 +112,7 @@ def _joined(parts: list[Rows], classes: int) -> Rows:
         np.pad(part.targets, ((0, 0), (0, classes - part.targets.shape[1]))) if part.multilabel else part.targets
         for part in parts
     ]
-    return Rows(Texts(spool.finish(), np.concatenate(users)), np.concatenate(targets))
+    return Rows(Texts(spool.finish(), np.concatenate(users)), np.concatenate(targets), multilabel=parts[0].multilabel)
 
 
 def _known(rows: Rows, classes: int) -> Rows:

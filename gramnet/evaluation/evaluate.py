@@ -195,7 +195,7 @@ def read_rows(data: Data, assessment: Assessment) -> Iterator[Rows]:
         assessment.unlabelled += int((~labelled).sum())
         if labelled.any():
             targets = indicators(numbers, counts[labelled], len(reader.names)) if classifier.multilabel else numbers
-            yield Rows(texts if labelled.all() else texts.take(labelled), targets)
+            yield Rows(texts if labelled.all() else texts.take(labelled), targets, multilabel=classifier.multilabel)
     if (
         not classifier.multilabel
         and assessment.card.counts.rows

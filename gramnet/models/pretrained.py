@@ -2,8 +2,9 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +25,32 @@ def encoder_folder(name: str, revision: str | None, weights: bool = False) -> Pa
                 f"model.encoder is '{name}', which is no folder with a config.json. For the hub, write hf:owner/name."
             )
         return folder
-    for patterns in _WEIGHTS if weights else ([],):
-        folder = _snapshot(name, revision, _DESCRIPTION + patterns)
-        if (folder / "config.json").exists() and all(any(folder.glob(pattern)) for pattern in patterns):
-            return folder
-    raise InputError(f"{name} has no config.json and weights, or they are not cached yet. {_remedy(name)}")
+    hub, repository = require("huggingface_hub", "transformers"), name.removeprefix("hf:")
+
+    def snapshot(revision: str | None, **options: Any) -> Path:
+        for patterns in _WEIGHTS if weights else ([],):
+            found = hub.snapshot_download(
+                repository, revision=revision, allow_patterns=_DESCRIPTION + patterns, **options
+            )
+            if all(any(Path(found).glob(pattern)) for pattern in ("config.json", *patterns)):
+                return Path(found)
+        raise FileNotFoundError("it has no config.json, or no weights")
+
+    # The client's errors share no base class.
+    if revision and re.fullmatch("[0-9a-f]{40}", revision):
+        with suppress(Exception):
+            return snapshot(revision, local_files_only=True)
+    try:  # `snapshot_download` would ask this itself, and wait for ever on a network that drops the request
+        hub.model_info(repository, revision=revision, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
+        return snapshot(revision, tqdm_class=_OnTerminal)
+    except Exception as error:
+        with suppress(Exception):
+            return snapshot(revision, local_files_only=True)
+        raise InputError(
+            f"Cannot get {name} from the hub ({_first_line(error)}). Check the name and the network; or run "
+            f"`hf download {repository} --local-dir encoder` on a connected machine, and set model.encoder to that "
+            "folder; or use --model blend, which needs no download."
+        ) from None
 
 
 class _OnTerminal(tqdm):
@@ -37,21 +59,6 @@ class _OnTerminal(tqdm):
     def __init__(self, *arguments: Any, name: Any = None, **options: Any) -> None:
         options |= {"disable": None, "delay": 2, "leave": False}
         super().__init__(*arguments, **options)
-
-
-def _snapshot(name: str, revision: str | None, patterns: list[str]) -> Path:
-    hub = require("huggingface_hub", "transformers")
-    try:
-        return Path(hub.snapshot_download(name[3:], revision=revision, allow_patterns=patterns, tqdm_class=_OnTerminal))
-    except Exception as error:  # the client's errors share no base class
-        raise InputError(f"Cannot get {name} from the hub ({_first_line(error)}). {_remedy(name)}") from None
-
-
-def _remedy(name: str) -> str:
-    return (
-        f"Check the name and the network; or run `hf download {name[3:]} --local-dir encoder` on a connected machine, "
-        "and set model.encoder to that folder; or use --model blend, which needs no download."
-    )
 
 
 def _first_line(error: Exception) -> str:
