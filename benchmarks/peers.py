@@ -11,7 +11,7 @@ import pyarrow.compute
 
 Predict = Callable[[list[str]], list[str]]
 # The cheapest epochs and rate that are near fastText's best. Other sets have theirs chosen on validation rows.
-FASTTEXT_SETTINGS = {"ag_news_half": (5, 0.25), "imdb": (10, 0.5)}
+FASTTEXT_SETTINGS = {"ag_news_half": (5, 0.25), "imdb": (10, 0.5), "banking77": (25, 0.5)}
 FASTTEXT_GRID = [(5, 0.5), (10, 0.5), (25, 0.5), (50, 1.0)]
 _MARKS = ".,!?\"'();:/"
 _MARK = re.compile(f"([{re.escape(_MARKS)}])")

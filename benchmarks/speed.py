@@ -66,7 +66,7 @@ def prediction(run: Path, folder: Path) -> tuple[float, float, float]:
 
 
 def main() -> None:
-    parser = arguments(__doc__, "ag_news_half,imdb")
+    parser = arguments(__doc__, "ag_news_half,imdb,banking77")
     parser.add_argument(
         "--runs", type=Path, default=Path("runs/speed"), help="holds DATA-MODEL runs; missing ones are trained"
     )
@@ -102,16 +102,26 @@ def main() -> None:
             "",
         ]
     )
-    print_header("data", "model", "texts/s", "x fastText", "first call, texts/s", "one text, ms")
+    print_header("data", "model", "texts/s", "x fastText", "first call, texts/s", "x fastText", "one text, ms")
     for name in options.sets:
-        print_row([name, "fastText", fasttext[name][1], "", "", ""])
+        print_row([name, "fastText", fasttext[name][1], "", "", "", ""])
         for other, (_, rate, _) in others[name].items():
-            print_row([name, other, rate, f"{rate / fasttext[name][1]:.2f}", "", ""])
+            print_row([name, other, rate, f"{rate / fasttext[name][1]:.2f}", "", "", ""])
         for model in ("linear", "word_cnn", "blend"):
             if not (run := options.runs / f"{name}-{model}").exists():
                 gramnet.train(data=options.data / name, model=model, out=run)
             first, later, one = in_own_process(prediction, run, options.data / name)
-            print_row([name, f"`{model}`", later, f"{later / fasttext[name][1]:.2f}", first, f"{one:.2f}"])
+            print_row(
+                [
+                    name,
+                    f"`{model}`",
+                    later,
+                    f"{later / fasttext[name][1]:.2f}",
+                    first,
+                    f"{first / fasttext[name][1]:.2f}",
+                    f"{one:.2f}",
+                ]
+            )
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from gramnet.text.features import Columns, Matrix, NgramFeaturizer
 from gramnet.text.texts import Texts
 
 WIDE = 12  # from this many columns of scores, it pays to vectorise over them instead of over a row's entries
+LINE, AHEAD = 16, 8  # weights to a cache line, and how many rows ahead to fetch
 NAMED_NGRAMS = 30
 
 
@@ -119,7 +120,10 @@ def score_row(x: Array, features: Array, weights: Array, scores: Array) -> None:
     if k >= WIDE:
         for j in range(k):
             scores[j] = weights[-1, j]
+        flat = weights.reshape(-1)
         for i in range(len(x)):
+            for j in range(LINE, k + LINE - 1 if i + AHEAD < len(x) else 0, LINE):  # the rest of a coming row
+                prefetch(flat, features[i + AHEAD] * k + j)
             row = weights[np.uint64(features[i])]
             for j in range(k):
                 scores[j] += x[i] * row[j]

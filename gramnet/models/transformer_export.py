@@ -31,7 +31,8 @@ def fp32_graph(network: Transformer) -> bytes:
     if (size := sum(weight.nbytes for weight in network.parameters())) > MOST_BYTES:
         raise InputError(f"{name} takes {size:,} bytes, and the limit is {MOST_BYTES:,}. Choose a smaller encoder.")
     try:
-        return traced(_OneText(network).eval(), torch.full((1, 7), 3), {"ids": {1: "length"}})
+        # At the full length, since an encoder may leave out a window's mask where a text is shorter than the window.
+        return traced(_OneText(network).eval(), torch.full((1, network.settings.max_tokens), 3), {"ids": {1: "length"}})
     except InputError:
         raise
     except Exception as error:  # the tracer fails in many ways

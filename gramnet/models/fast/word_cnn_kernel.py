@@ -22,7 +22,7 @@ TABLE_BYTES = 1 << 30  # the most that is kept of the words' projections
 RUN_BYTES = 1 << 28  # about the most that one run of texts may take besides
 AHEAD = 192  # tokens; a nearer prefetch would not arrive in time
 THREADED_WORK = 1 << 13  # in tokens
-PRODUCT_ROWS = 240  # words or texts at a time, which stay in the cache
+WORD_ROWS, HEAD_ROWS = 96, 240  # to a thread at a time
 
 
 # Of the source files whose function the tests have shown this kernel to compute.
@@ -133,18 +133,18 @@ class WordCnnKernel:
         ]
         list((in_threads if threaded else map)(pool, tasks))
         return list(
-            in_threads(self._head, (pooled[row : row + PRODUCT_ROWS] for row in range(0, len(ids) or 1, PRODUCT_ROWS)))
+            in_threads(self._head, (pooled[row : row + HEAD_ROWS] for row in range(0, len(ids) or 1, HEAD_ROWS)))
         )
 
     def _project(self, words: Array, tables: list[Array], first: int) -> Array:
         """Into the rows from `first` on, whose numbers it returns."""
 
         def fill(start: int) -> None:
-            vectors = self.vectors[words[start : start + PRODUCT_ROWS]]
+            vectors = self.vectors[words[start : start + WORD_ROWS]]
             for bank, table in zip(self.banks, tables, strict=True):
                 _products(vectors, bank.taps, table, first + start)
 
-        list(in_threads(fill, range(0, len(words), PRODUCT_ROWS)))
+        list(in_threads(fill, range(0, len(words), WORD_ROWS)))
         return first + np.arange(len(words))
 
     def _head(self, x: Array) -> Array:
