@@ -1,14 +1,19 @@
 """Spreading work over threads."""
 
 import os
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import chain, islice
 from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+# Pools are kept by size, since starting threads takes a third of a call on a few thousand short texts. Each has one
+# caller at a time, so that a nested call cannot wait on itself. Threads do not survive a fork.
+_IDLE: defaultdict[int, deque[ThreadPoolExecutor]] = defaultdict(lambda: deque(maxlen=4))
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_IDLE.clear)
 
 
 def thread_count() -> int:
@@ -29,14 +34,21 @@ def in_threads(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     if len(first) < 2 or (threads := thread_count()) == 1:
         yield from map(function, chain(first, items))
         return
-    with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[R]] = deque()
+    idle, pending = _IDLE[threads], deque[Future[R]]()
+    try:
+        pool = idle.pop()
+    except IndexError:
+        pool = ThreadPoolExecutor(threads)
+    try:
         for item in chain(first, items):
             pending.append(pool.submit(function, item))
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:
+        wait([future for future in pending if not future.cancel()])
+        idle.append(pool)
 
 
 def ahead(items: Iterable[T]) -> Iterator[T]:
