@@ -102,6 +102,11 @@ def test_predict_keeps_every_row_in_order(trained, model, cli, tmp_path):
 
 
 @every_model
+def test_inspect_takes_its_config(model, data):
+    assert gramnet.inspect(data, config=config_for(model)).truncation_rate == 0
+
+
+@every_model
 def test_evaluate_gives_the_score_that_training_reported(trained, model, cli):
     run = trained(model).run
     assert json.loads(cli("evaluate", run, "--json").out) == json.loads((run / "metrics.json").read_text())["test"]

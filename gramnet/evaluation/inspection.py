@@ -6,7 +6,7 @@ import numpy as np
 
 from gramnet.config import Config
 from gramnet.config.kinds import ModelSettings
-from gramnet.config.models import Ngrams, Tokenizing, WordCnnSettings
+from gramnet.config.models import NetworkSettings, Ngrams, Tokenizing, WordCnnSettings
 from gramnet.data.labels import label_order
 from gramnet.data.rows import SPLITS, Corpus, read_corpus
 from gramnet.data.sources import open_source
@@ -57,7 +57,8 @@ def inspect_source(config: Config, order: int, note: Note) -> Inspection:
     corpus = read_corpus(open_source(config.data, note), note)
     rows, texts = corpus.rows, corpus.rows.texts
     members = config.model.leaves
-    network = next((member for member in members if member.stepped), WordCnnSettings())
+    own = (each for each in members if isinstance(each, NetworkSettings) and each.reads != "subwords")
+    network = next(own, WordCnnSettings())  # a pretrained tokenizer would need a download
     first = members[0] if isinstance(members[0], Tokenizing) else Tokenizing()
     tokenizing = first.model_dump(include=set(Tokenizing.model_fields))
     lengths = np.concatenate(list(texts.map(lambda chunk: np.diff(Tokenizer(first)(chunk).offsets))))
