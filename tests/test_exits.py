@@ -34,7 +34,7 @@ def simulated(count, seed, multilabel=False, signals=(1.5, 2, 1.5)):
 
 def stages_of(rows, scores, tolerance, target=None):
     return choose_stages(
-        load_config().model.members, scores, blend_weights(scores, rows, [1, 1, 1]), rows, tolerance, target
+        load_config().model.children, scores, blend_weights(scores, rows, [1, 1, 1]), rows, tolerance, target
     )
 
 
@@ -106,7 +106,11 @@ def test_a_member_has_training_settings_of_its_own(data):
     names = ["0-mean_vectors.train.pt", "1-mean_vectors.refit.pt", "1-mean_vectors.train.pt"]
     assert sorted(path.name for path in run.glob("checkpoint/*.pt")) == names
     assert gramnet.train(out=run, resume=True).model.settings.members[0].training == {"epochs": 1, "refit": False}
-    for word, message in (("epoch=3", "'model.members.0.training.epochs'"), ("devices=2", "set training.devices")):
+    for word, message in (
+        ("epoch=3", "'model.members.0.training.epochs'"),
+        ("devices=2", "set training.devices"),
+        ("class_weights=balanced", "whole run"),
+    ):
         with pytest.raises(gramnet.InputError, match=message):
             load_config(None, [f"model.members.0.training.{word}"])
 
@@ -120,3 +124,4 @@ def test_large_data_gets_a_leaner_network_with_no_refit_and_small_data_a_hint(da
     large = gramnet.train(None, ["training.epochs=1"], data=data)
     assert caplog.text.count("--model hybrid") == 1 and not list(large.run.glob("checkpoint/*refit.pt"))
     assert large.model.settings.members[0].dim < small.model.settings.members[0].dim
+    assert load_config(None, ["model.members.0.dim=300"]).model.resolved(10**5).members[0].filters == 100

@@ -16,8 +16,9 @@ from gramnet.runs.plan import prepare
 from gramnet.text.texts import Texts
 from gramnet.training.linear import descent
 from gramnet.training.linear import fit as linear
+from gramnet.training.neural import encoder_choice
 from gramnet.training.progress import Progress
-from tests.conftest import SMALL, TOPICS, config_for, make_rows, saved, write_rows
+from tests.conftest import ENCODER, SMALL, TOPICS, config_for, make_rows, saved, write_rows
 from tests.test_resume import crash_and_resume
 
 
@@ -141,7 +142,9 @@ def test_a_setting_with_no_effect_is_reported(model, words, data):
 @pytest.mark.parametrize(
     "path", sorted(Path(__file__).parent.parent.glob("configs/*.yaml")), ids=lambda path: path.stem
 )
-def test_shipped_and_resolved_configs_have_no_idle_setting(path, data):
+def test_shipped_and_resolved_configs_have_no_idle_setting(monkeypatch, path, data):
+    monkeypatch.setattr(encoder_choice, "ENGLISH", {"tuned": ENCODER, "frozen": ENCODER})
+    monkeypatch.setattr(encoder_choice, "MULTILINGUAL", ENCODER)
     resolved = prepare(load_config(path, data=data), progress := Progress()).config
     prepare(resolved, progress)
     assert not progress.notes

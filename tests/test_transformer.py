@@ -106,6 +106,30 @@ def test_hybrid_tries_what_the_size_suggests_and_keeps_one(monkeypatch, caplog):
     assert "the validation rows prefer" in caplog.text and "hybrid is likely" not in caplog.text
 
 
+def test_a_hybrid_resumes_from_elsewhere_and_its_config_takes_overrides(data, monkeypatch):
+    shutil.copytree(ENCODER, "mine")
+    members = "model.members=[linear, {name: transformer, training: {epochs: 1}}]"
+    run = gramnet.train(
+        None, ["model.encoder=mine", "model.dropout=0.1", members], data=data, model="hybrid"
+    ).run.absolute()
+    plan = prepare(load_config(run / "config.yaml", ["model.dropout=0", "model.tuning=tuned"]), Progress())
+    assert [(each.dropout, each.tuning) for each in plan.config.model.members[1:]] == [(0, "tuned")]
+    monkeypatch.chdir(run)
+    assert gramnet.train(out=run, resume=True).model.settings.members[1].dropout == 0.1
+    both = planned(SMALL["hybrid"], "model.members=[transformer, {name: transformer, pooling: first}]")[0]
+    assert [each.pooling for each in both.members] == ["mean", "first"]
+
+
+def test_a_runs_config_does_not_carry_settled_values_to_another_model_or_encoder(trained):
+    own = trained("transformer").run / "config.yaml"
+    assert load_config(own, ["model.tuning=tuned"]).training.epochs == 6
+    assert load_config(own, ["training.epochs=2", "model.tuning=frozen"]).training.model_dump(
+        include={"epochs", "learning_rate"}
+    ) == {"epochs": 2, "learning_rate": None}
+    assert load_config(trained("blend").run / "config.yaml", model="hybrid").training.learning_rate is None
+    assert load_config(own).model.pooling and load_config(own, ["model.encoder=other"]).model.pooling is None
+
+
 def test_texts_that_are_not_english_get_the_multilingual_encoder(monkeypatch):
     monkeypatch.setattr(encoder_choice, "ENGLISH", {"tuned": ENCODER})
     monkeypatch.setattr(encoder_choice, "MULTILINGUAL", other := tiny_encoder(Path("other").absolute(), ["paket"]))
@@ -150,10 +174,12 @@ def test_code_that_comes_with_an_encoder_never_runs():
         ("config.json", "", "write hf:owner/name"),
         ("vocab.txt", "", "has no tokenizer"),
         ("model.safetensors", "", "cannot be read"),
+        ("", "model.encoder=larger", "resize_token_embeddings"),
         ("", "model.frozen_layers=3", "has 2 layers"),
     ],
 )
 def test_an_encoder_that_cannot_serve_is_refused_before_any_training(lost, word, message):
     shutil.copytree(ENCODER, "mine", ignore=lambda *_: [lost])
+    Path(shutil.copytree(ENCODER, "larger"), "vocab.txt").write_text(Path(ENCODER, "vocab.txt").read_text() + "\nmore")
     with pytest.raises(gramnet.InputError, match=message):
         planned("hybrid", "model.encoder=mine", "model.tuning=tuned", *word.split())

@@ -29,12 +29,12 @@ class BlendSettings(ModelSettings):
     restorer = "gramnet.models.blend:restore"
 
     name: Literal["blend"] = "blend"
-    members: tuple[AnyModel, ...] = Field(default_factory=lambda: _default_members(), min_length=1, max_length=32)
+    members: Annotated[Annotated[tuple[AnyModel, ...], Field(min_length=1, max_length=32)] | None, Auto] = None
     exit_tolerance: Share = 0.0005
 
     @property
     def children(self) -> tuple[ModelSettings, ...]:
-        return self.members
+        return self.members or _default_members()
 
     @property
     def rivals(self) -> list[int]:
@@ -42,7 +42,7 @@ class BlendSettings(ModelSettings):
         return []
 
     def resolved(self, rows: int) -> Self:
-        members = self.members if self.is_set("members") else _default_members(rows)
+        members = self.members or _default_members(rows)
         return self.model_copy(update={"members": tuple(member.resolved(rows) for member in members)})
 
     def advice(self, rows: int) -> str | None:
@@ -63,4 +63,4 @@ class HybridSettings(BlendSettings, EncoderOptions):
 
     @property
     def rivals(self) -> list[int]:
-        return [number for number, member in enumerate(self.members) if isinstance(member, TransformerSettings)]
+        return [number for number, member in enumerate(self.children) if isinstance(member, TransformerSettings)]

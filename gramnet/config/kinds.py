@@ -44,9 +44,14 @@ class ModelSettings(Section):
         return ()
 
     @property
+    def parts(self) -> list["ModelSettings"]:
+        """The model itself, and its members at every depth."""
+        return [self, *(part for child in self.children for part in child.parts)]
+
+    @property
     def leaves(self) -> list["ModelSettings"]:
         """The model itself, or its members at any depth."""
-        return [leaf for child in self.children for leaf in child.leaves] or [self]
+        return [part for part in self.parts if not part.children]
 
     @property
     def cost(self) -> float:

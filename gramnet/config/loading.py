@@ -15,6 +15,7 @@ from gramnet import limits
 from gramnet.config.blends import BlendSettings
 from gramnet.config.fields import as_text
 from gramnet.config.kinds import MODELS
+from gramnet.config.reuse import reopen
 from gramnet.config.sections import Config, Training
 from gramnet.errors import InputError, listing, suggest
 
@@ -55,8 +56,12 @@ def load_config(
     place: str = "the config",
 ) -> Config:
     """`config` with its data source and model replaced where given, and then each `key=value` applied."""
+    words = [overrides] if isinstance(overrides, str) else overrides
+    settings = [("model.name", model)] * (model is not None)
+    settings += words.items() if isinstance(words, Mapping) else map(_setting, words)
     if isinstance(config, str | os.PathLike):
         place, config = os.fspath(config), read_yaml(Path(config))
+        reopen(config, dict(settings))
     tree = _plain({} if config is None else config)
     if not isinstance(tree, dict) or (place == "the config" and _is_data(tree)):
         raise InputError(
@@ -68,10 +73,7 @@ def load_config(
         tree["model"] = {"name": tree["model"]}
     if data is not None:
         _assign(tree, "data.source", data)
-    if model is not None:
-        _assign(tree, "model.name", model)
-    words = [overrides] if isinstance(overrides, str) else overrides
-    for key, value in words.items() if isinstance(words, Mapping) else map(_setting, words):
+    for key, value in settings:
         _assign(tree, key, _plain(value, key.rpartition(".")[2]))
     return validate(Config, tree, place)
 
@@ -164,7 +166,7 @@ def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
         for part in parents:
             slot: Any = int(part) if isinstance(node, list) else part
             if isinstance(node, dict) and node.get(part) is None:
-                node[part] = _plain(BlendSettings().members) if part == "members" else {}
+                node[part] = _plain(BlendSettings().children) if part == "members" else {}
             if isinstance(node, list) and isinstance(node[slot], str):
                 node[slot] = {"name": node[slot]}
             node = node[slot]

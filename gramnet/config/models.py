@@ -308,7 +308,7 @@ class EncoderOptions(Section):
     encoder: Annotated[Location | None, Auto] = None
     revision: Annotated[str | None, Auto] = None
     pooling: Annotated[Literal["mean", "first"] | None, Auto] = None
-    prefix: Annotated[str | None, Auto] = None
+    prefix: Annotated[str | None, Auto, BeforeValidator(lambda value: "" if value == "none" else value)] = None
     max_tokens: Annotated[int, Field(ge=8, le=100_000)] = 256
     frozen_layers: Annotated[Annotated[int, Field(ge=0)] | None, Auto] = None
     tune_embeddings: bool = False

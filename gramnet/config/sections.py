@@ -21,7 +21,8 @@ from gramnet.config.fields import (
 from gramnet.config.kinds import AnyModel, ModelSettings
 
 REFIT_ROWS = 200_000  # past this, the validation rows are too small a share to be worth a second fit
-RUN_KEYS = ("init_from", "devices", "nodes", "loggers")  # of `training`, which a member cannot have its own of
+# The keys of `training` that a member cannot have its own of.
+RUN_KEYS = ("class_weights", "init_from", "device", "devices", "nodes", "precision", "checkpoint_seconds", "loggers")
 
 
 class Layout(Section):

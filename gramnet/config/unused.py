@@ -47,6 +47,8 @@ def unused_settings(config: Config, rows: int, given: Collection[str], validates
     ])  # fmt: skip
     for number, member in enumerate(members):
         yield from _said("model" if member is config.model else f"model.members.{number}", member, member.idle())
+        if not member.stepped and (own := [key for key in member.training if key not in _EVERY_MODEL]):
+            yield f"The training.{own[0]} of {member.name} has no effect: it is no network."
     # A run's config.yaml spells out what `auto` came to, which nobody asked for.
     auto = [
         Training(optimizer=config.training.optimizer).resolved(member, rows, each)

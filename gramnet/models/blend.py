@@ -101,7 +101,7 @@ def _lead(logits: Array) -> Array:
 
 
 def restore(settings: BlendSettings, state: State, classes: int, device: str) -> BlendModel:
-    members = [restore_model(*pair, classes, device) for pair in zip(settings.members, state["members"], strict=True)]
+    members = [restore_model(*pair, classes, device) for pair in zip(settings.children, state["members"], strict=True)]
     everyone = list(range(len(members)))
     # Format version 1 has one set of weights, and no exits.
     saved = state["stages"] if "stages" in state else [{"members": everyone, "weights": state["weights"]}]

@@ -47,9 +47,10 @@ def encoder_folder(name: str, revision: str | None, weights: bool = False) -> Pa
         with suppress(Exception):
             return snapshot(revision, local_files_only=True)
         raise InputError(
-            f"Cannot get {name} from the hub ({_first_line(error)}). Check the name and the network; or run "
-            f"`hf download {repository} --local-dir encoder` on a connected machine, and set model.encoder to that "
-            "folder; or use --model blend, which needs no download."
+            f"Cannot get {name}{f' at {revision}' * bool(revision)} from the hub ({_first_line(error)}). "
+            f"Check the name and the network; or run "
+            f"`hf download {repository} --local-dir {Path(repository).name}` on a connected machine, and set "
+            "model.encoder to that folder; or use --model blend, which needs no download."
         ) from None
 
 

@@ -128,7 +128,7 @@ class RunFolder:
         if problems:
             raise InputError(
                 f"Cannot resume {self.path}: {'; '.join(problems[:6])}. Undo that, "
-                "or start a new run with another --out."
+                "or start a new run with another --out. With no config or settings, --resume takes the run's own."
             )
         if not current:
             self._clear(keep=self.identity)

@@ -69,7 +69,7 @@ def prepare_together(configs: Sequence[Config], progress: Progress) -> list[Plan
     for config, start in zip(configs, starts, strict=True):
         data, corpus = read[_reading(config)]
         splits = replace(shared, rows=replace(shared.rows, texts=corpus.rows.texts), keys=corpus.keys)
-        model = start.model.settings if start else config.model
+        model = start.model.settings.model_copy(update={"training": config.model.training}) if start else config.model
         config = config.model_copy(update={"data": data, "model": model})
         given = [SPLITS[number] for number in np.flatnonzero(np.bincount(corpus.split)).tolist()]
         config = config.model_copy(update={"model": prepared(model, splits, config.training, progress.note)})
@@ -87,6 +87,8 @@ def _reading(config: Config) -> tuple[Any, ...]:
 def _within_max_rows(config: Config, splits: Splits, progress: Progress) -> Config:
     if not config.data.max_rows or len(splits.both) <= config.data.max_rows:
         return config
+    if any(part.training.get("refit") for part in config.model.parts):
+        raise InputError("A member's own training.refit would take its fit past data.max_rows. Drop one of them.")
     if config.training.refit:
         progress.warn("training.refit has no effect: the validation rows would take the fit past data.max_rows.")
     return config.model_copy(update={"training": config.training.model_copy(update={"refit": False})})
@@ -117,7 +119,7 @@ def resolved(plan: Plan) -> Plan:
     config = plan.config.model_copy(update={"model": plan.config.model.resolved(len(plan.splits.train))})
     members = config.model.leaves
     networks = [member for member in members if member.stepped]
-    if len(networks) > 1 or any(each.training for each in (config.model, *members)):
+    if len(networks) > 1 or any(each.training for each in config.model.parts):
         return replace(plan, config=config)
     training = config.training.resolved((networks or members)[0], len(plan.splits.train), plan.splits.rows.multilabel)
     large = len(plan.splits.train) >= MANY_ROWS
@@ -143,7 +145,9 @@ def _starting_point(config: Config) -> Classifier | None:
     differing = [
         key
         for key, value in asked
-        if value != getattr(saved, key, None) and (key == "name" or value != getattr(defaults, key))
+        if value != getattr(saved, key, None)
+        and key != "training"
+        and (key == "name" or value != getattr(defaults, key))
     ]
     if differing:
         key = "name" if "name" in differing else differing[0]

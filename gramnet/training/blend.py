@@ -26,17 +26,16 @@ LEAST_JUDGING_ROWS = 200
 
 
 def settled(settings: BlendSettings, splits: Splits, training: Training, note: Note) -> BlendSettings:
-    return settings.model_copy(
-        update={"members": tuple(prepared(member, splits, training, note) for member in settings.members)}
-    )
+    members = tuple(prepared(member, splits, training, note) for member in settings.members or ())
+    return settings.model_copy(update={"members": members or None})
 
 
 def fit(settings: BlendSettings, splits: Splits, job: Job) -> Fitted:
-    members = [_fit_member(member, splits, job.member(i, member.name)) for i, member in enumerate(settings.members)]
+    members = [_fit_member(member, splits, job.member(i, member.name)) for i, member in enumerate(settings.children)]
     scores, rows = [member.validation_scores for member in members], splits.validation
     kept, weights = _useful(settings, scores, rows, job.progress.note)
     models, scores = [members[i].model for i in kept], [scores[i] for i in kept]
-    kinds = [settings.members[i] for i in kept]
+    kinds = [settings.children[i] for i in kept]
     stages = choose_stages(kinds, scores, weights, rows, settings.exit_tolerance, job.target_precision)
     model = BlendModel(settings, models, stages)
     return Fitted(model, model.cascade(lambda member, going: scores[member][going], len(rows))[0])
@@ -66,7 +65,7 @@ def _useful(settings: BlendSettings, scores: list[Array], rows: Rows, note: Note
     """The numbers of the members to keep, and their weights."""
 
     def weighed(numbers: list[int]) -> list[float]:
-        return blend_weights([scores[i] for i in numbers], rows, [settings.members[i].say for i in numbers])
+        return blend_weights([scores[i] for i in numbers], rows, [settings.children[i].say for i in numbers])
 
     def losses(numbers: list[int], weights: list[float]) -> Array:
         return row_losses(weighted_sum([scores[i] for i in numbers], weights), rows)
@@ -83,11 +82,11 @@ def _useful(settings: BlendSettings, scores: list[Array], rows: Rows, note: Note
         return kept, weights
     whole = losses(kept, weights)
     # The cheapest always stays: it may answer most texts before the others are asked.
-    for number in sorted(kept, key=lambda i: -settings.members[i].cost)[:-1]:
+    for number in sorted(kept, key=lambda i: -settings.children[i].cost)[:-1]:
         rest = [i for i in kept if i != number]
         gains = losses(rest, [weight for i, weight in zip(kept, weights, strict=True) if i != number]) - whole
         if gains.mean() + 2 * gains.std() / np.sqrt(len(gains)) < LEAST_GAIN:
-            note(f"Member {number} ({settings.members[number].name}) adds nothing on validation rows, and is dropped.")
+            note(f"Member {number} ({settings.children[number].name}) adds nothing on validation rows, and is dropped.")
             kept, weights = rest, weighed(rest)
             whole = losses(kept, weights)
     return kept, weights

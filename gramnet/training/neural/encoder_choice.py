@@ -26,20 +26,17 @@ FROZEN_CLASS_ROWS = 300  # with more to a class, tuning wins
 
 
 def with_transformers(settings: HybridSettings, splits: Splits, training: Training, note: Note) -> HybridSettings:
-    """A run's config.yaml has its transformers among the members already."""
+    """Where the members include transformers, as in a run's config.yaml, the hybrid's keys only fill their gaps."""
     rows = len(splits.train)
-    tunings = ["frozen"] * (rows < max(FROZEN_CLASS_ROWS * len(splits.labels), TUNED_ROWS))
-    tunings += ["tuned"] * (rows >= TUNED_ROWS and (len(splits.validation) > 0 or not tunings))
-    listed: dict[str, TransformerSettings] = {
-        each.tuning: each for each in settings.members if isinstance(each, TransformerSettings)
-    }
-    given = {key: getattr(settings, key) for key in EncoderOptions.model_fields if settings.is_set(key)}
-    members = [member for member in settings.resolved(rows).members if not isinstance(member, TransformerSettings)]
-    for tuning in [settings.tuning] if settings.tuning else listed or tunings:
-        member = listed.get(tuning)
-        if member is None or member.encoder not in (None, settings.encoder or member.encoder):
-            member = TransformerSettings.model_validate({"tuning": tuning})
-        members.append(member.model_copy(update=given))
+    given = {key: getattr(settings, key) for key in (*EncoderOptions.model_fields, "tuning") if settings.is_set(key)}
+    members = list(settings.resolved(rows).children)
+    if not settings.rivals:
+        frozen = rows < max(FROZEN_CLASS_ROWS * len(splits.labels), TUNED_ROWS) and not settings.tuning
+        tuned = not frozen or (rows >= TUNED_ROWS and len(splits.validation) > 0)
+        members += [TransformerSettings(tuning="frozen")] * frozen + [TransformerSettings()] * tuned
+    for number, member in enumerate(members):
+        if isinstance(member, TransformerSettings):
+            members[number] = member.model_copy(update={key: given[key] for key in given if not member.is_set(key)})
     whole = settings.model_copy(update={"members": tuple(members)})
     return blend.settled(whole, splits, training, note)  # type: ignore[return-value]
 
@@ -51,7 +48,12 @@ def settled(settings: TransformerSettings, splits: Splits, training: Training, n
     name = settings.encoder or _default_encoder(settings.tuning, texts, note)
     folder, on_hub = encoder_folder(name, settings.revision, weights=True), name.startswith("hf:")
     config, (tokenizer, most) = load_backbone(folder, 0.0, "eager").config, read_tokenizer(folder)
-    known, total = SubwordEncoder(tokenizer, "", most).coverage(texts)
+    if (encoder := SubwordEncoder(tokenizer, "", most)).size - 1 > config.vocab_size:
+        raise InputError(
+            f"The tokenizer of {name} has {encoder.size - 1:,} tokens, and its encoder {config.vocab_size:,}. "
+            "Call resize_token_embeddings on the encoder, and save it again."
+        )
+    known, total = encoder.coverage(texts)
     if known < LEAST_COVERAGE * total:
         note(f"{name} knows only {known / total:.0%} of these texts' tokens. {MULTILINGUAL} may read them better.")
     layers = config.num_hidden_layers
