@@ -35,7 +35,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     train.add_argument(
         "--model",
         metavar="NAME",
-        help="blend (the default), word_cnn, char_cnn, lstm, linear, mean_vectors or dv_ngram",
+        help="blend (the default), hybrid, transformer, word_cnn, char_cnn, lstm, linear, mean_vectors or dv_ngram",
     )
     train.add_argument("--out", metavar="RUN", help="the run's folder (default: a new one under runs/)")
     train.add_argument("--resume", action="store_true", help="go on from the last checkpoint in --out")

@@ -7,9 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from gramnet.classifier import Classifier
+from gramnet.classifier import load
 from gramnet.config import Config, ConfigLike, load_config
 from gramnet.errors import InputError
 from gramnet.evaluation.comparison import Comparison, Entry, paired_interval, recommend
@@ -23,7 +21,7 @@ from gramnet.runtime.atomic import check_ours, write_text
 from gramnet.runtime.files import pipes_kept
 from gramnet.training.progress import Progress
 
-TIMED_SECONDS = 0.3
+TIMED_SECONDS, TIMED_LOADS = 0.3, 5
 
 
 @pipes_kept()
@@ -56,9 +54,10 @@ def compare(
         outcome = run(plan.config, out / slug(name), False, False, progress, plan)
         classifier, test = outcome.classifier, plan.splits.whole("test")
         right = is_right(test.targets, classifier.choose(test.texts)[0])
-        timed = list(plan.splits.validation.texts.sample(1 << 20))
+        known, timed = list(test.texts.sample(1 << 17)), list(plan.splits.validation.texts.sample(1 << 20))
+        rate = _texts_per_second(out / slug(name), plan.config.training.device, known, timed)
         size = sum(path.stat().st_size for path in (out / slug(name) / "model").iterdir())
-        found[name] = replace(outcome, classifier=None), right, _texts_per_second(classifier, timed), size  # type: ignore[arg-type]
+        found[name] = replace(outcome, classifier=None), right, rate, size  # type: ignore[arg-type]
     best = max(found, key=lambda name: found[name][0].validation_right.mean())
     entries = [
         Entry(
@@ -111,12 +110,13 @@ def _of_one_split(configs: dict[str, Config]) -> dict[str, Config]:
     return configs
 
 
-def _texts_per_second(classifier: Classifier, texts: list[str]) -> float:
-    """The best of a few calls, after one that warms the model up."""
-    classifier.predict_proba(texts)
+def _texts_per_second(folder: Path, device: str, known: list[str], texts: list[str]) -> float:
+    """On texts that the model has not met, since some keep what they work out. So each timing loads it afresh."""
     times: list[float] = []
-    while sum(times) < TIMED_SECONDS:
+    while sum(times) < TIMED_SECONDS and len(times) < TIMED_LOADS:
+        classifier = load(folder, device)
+        classifier.predict_proba(known)
         started = time.perf_counter()
         classifier.predict_proba(texts)
         times.append(time.perf_counter() - started)
-    return len(texts) / float(np.min(times))
+    return len(texts) / min(times)
