@@ -67,10 +67,12 @@ class Probe(nn.Module):
 
     vectors: Tensor
 
-    def __init__(self, vectors: Tensor, trained: slice, classes: int) -> None:
+    def __init__(self, vectors: Tensor, trained: slice, bias: Tensor) -> None:
+        """The head starts with no weights, and this bias."""
         super().__init__()
-        self.head = Head(vectors.shape[1], classes, vectors[trained].mean(0))
+        self.head = Head(vectors.shape[1], len(bias), vectors[trained].mean(0))
         nn.init.zeros_(self.head.output.weight)
+        self.head.output.bias.data.copy_(bias)
         self.register_buffer("vectors", vectors, persistent=False)
 
     def forward(self, rows: Tensor) -> Tensor:  # [B, 1] -> [B, classes]

@@ -70,9 +70,10 @@ def prepare_together(configs: Sequence[Config], progress: Progress) -> list[Plan
         data, corpus = read[_reading(config)]
         splits = replace(shared, rows=replace(shared.rows, texts=corpus.rows.texts), keys=corpus.keys)
         model = start.model.settings.model_copy(update={"training": config.model.training}) if start else config.model
-        config = config.model_copy(update={"data": data, "model": model})
         given = [SPLITS[number] for number in np.flatnonzero(np.bincount(corpus.split)).tolist()]
-        config = config.model_copy(update={"model": prepared(model, splits, config.training, progress.note)})
+        config = config.model_copy(
+            update={"data": data, "model": prepared(model, splits, config.training, progress.note)}
+        )
         for message in unused_settings(config, len(splits.train), given, len(splits.validation) > 0):
             progress.warn(message)
         plan = Plan(_within_max_rows(config, splits, progress), splits, start)
@@ -135,9 +136,8 @@ def _starting_point(config: Config) -> Classifier | None:
     saved, asked = start.model.settings, config.model
     if not saved.continues:
         raise InputError(
-            f"training.init_from continues a single network with no pretrained encoder, and "
-            f"{config.training.init_from} is a {saved.name}. "
-            "Train on the old and new rows together."
+            "training.init_from continues a single network with no pretrained encoder, and "
+            f"{config.training.init_from} is a {saved.name}. Train on the old and new rows together."
         )
     if asked == BlendSettings():  # no model was named
         return start

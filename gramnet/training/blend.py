@@ -21,7 +21,7 @@ from gramnet.training.exits import choose_stages
 from gramnet.training.fit import fit_model, prepared
 from gramnet.training.job import Fitted, Job
 
-LEAST_GAIN = 0.002  # of a row's loss; a member that surely gains less is dropped
+LEAST_GAIN, LEAST_SHARE = 0.002, 0.02  # of a row's loss; a member that surely gains less than both is dropped
 LEAST_JUDGING_ROWS = 200
 
 
@@ -85,7 +85,7 @@ def _useful(settings: BlendSettings, scores: list[Array], rows: Rows, note: Note
     for number in sorted(kept, key=lambda i: -settings.children[i].cost)[:-1]:
         rest = [i for i in kept if i != number]
         gains = losses(rest, [weight for i, weight in zip(kept, weights, strict=True) if i != number]) - whole
-        if gains.mean() + 2 * gains.std() / np.sqrt(len(gains)) < LEAST_GAIN:
+        if gains.mean() + 2 * gains.std() / np.sqrt(len(gains)) < min(LEAST_GAIN, LEAST_SHARE * whole.mean()):
             note(f"Member {number} ({settings.children[number].name}) adds nothing on validation rows, and is dropped.")
             kept, weights = rest, weighed(rest)
             whole = losses(kept, weights)

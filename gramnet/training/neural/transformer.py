@@ -110,9 +110,10 @@ def _fit_head(
     numbers = Ragged.of(np.arange(len(both), dtype=np.int32), np.arange(len(both) + 1))
 
     def train(size: int) -> Any:
-        torch.default_generator.manual_seed(job.training.seed)
-        mine, held = slice(size), slice(size, None)
-        probe = Probe(vectors, mine, stages.classes)
+        mine, held, bias = slice(size), slice(size, None), np.zeros(stages.classes)
+        if not both.multilabel:  # centred vectors cannot stand in for the classes' shares
+            bias = np.log(np.bincount(both.targets[mine], both.weights_at(mine), stages.classes) + 1)
+        probe = Probe(vectors, mine, torch.from_numpy(bias - bias.mean()))
         return stages.train(
             probe,
             network.settings,
