@@ -11,8 +11,6 @@ import gramnet
 from gramnet.config import load_config
 from gramnet.runs.run import run
 from gramnet.runtime import devices
-from gramnet.training.job import Job
-from gramnet.training.neural import fit
 from tests.conftest import config_for, make_rows
 from tests.test_resume import Crash
 
@@ -100,13 +98,3 @@ def test_a_run_on_a_gpu_resumes_to_the_same_weights(model, data):
     texts = [row["text"] for row in make_rows(30, 1)]
     resumed = gramnet.train(out="broken", resume=True).predict_proba(texts)
     np.testing.assert_allclose(resumed, gramnet.load("whole").predict_proba(texts), atol=2e-3)
-
-
-def test_graphs_are_the_default_only_where_they_are_known_to_serve():
-    def graphed(model="word_cnn", device="cuda", callbacks=(), **training):
-        config = load_config({"model": model, "training": training})
-        return fit._graphed(config.model, Job(config.training, callbacks=callbacks), torch.device(device))
-
-    assert graphed() and graphed("char_cnn", cuda_graphs=True)
-    assert not any([graphed("char_cnn"), graphed(device="cpu"), graphed(callbacks=[1]), graphed(accumulate=2)])
-    assert not graphed(cuda_graphs=False)

@@ -125,7 +125,6 @@ class NetworkSettings(ModelSettings):
     kernel: ClassVar[str | None] = None  # module:function that may predict without torch
     compressor: ClassVar[str | None] = None  # module:function of (model, budget)
     upgrader: ClassVar[str | None] = None  # module:function that renames format version 1's weights
-    replays: ClassVar[bool] = False  # whether CUDA graphs have been measured to train it 1.5 times as fast
     # The values that `auto` takes in the training section.
     auto: ClassVar[dict[str, Any]] = {
         "refit": True,
@@ -186,7 +185,6 @@ class WordNetworkSettings(VocabularySettings):
 @register
 class WordCnnSettings(WordNetworkSettings):
     home = "gramnet.models.word_cnn"
-    replays = True
     kernel = "gramnet.models.fast.word_cnn_kernel:kernel_for"
     compressor = "gramnet.models.word_cnn_weights:shrunk"
     upgrader = "gramnet.models.word_cnn_weights:upgraded"
@@ -221,7 +219,6 @@ class WordCnnSettings(WordNetworkSettings):
 @register
 class LstmSettings(WordNetworkSettings):
     home = "gramnet.models.lstm"
-    replays = True
     auto: ClassVar[dict[str, Any]] = NetworkSettings.auto | {"refit": False}
 
     name: Literal["lstm"] = "lstm"

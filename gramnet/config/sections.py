@@ -116,7 +116,7 @@ class Training(Section):
     devices: Annotated[int, Field(ge=1, le=256)] = 1
     nodes: Annotated[int, Field(ge=1, le=4096)] = 1
     precision: Literal["auto", "bf16", "fp32"] = "auto"
-    cuda_graphs: Annotated[bool | None, Auto] = None
+    cuda_graphs: bool = False
     checkpoint_seconds: NonNegative = 300
     loggers: Annotated[tuple[Literal["tensorboard", "csv", "mlflow", "wandb"], ...], OneOrMore] = ("tensorboard",)
 

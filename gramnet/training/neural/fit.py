@@ -133,7 +133,7 @@ def train_network(
 ) -> dict[str, Any]:
     """The best epoch's number and weights. It goes on from the stage's checkpoint, if there is one."""
     job, training, world = data.job, data.job.training, data.job.world
-    graphed = _graphed(data.settings, job, device)
+    graphed = _graphed(job, device)
     if table := word_vectors(network):
         # On a GPU a dense update costs less than finding the touched rows. Momentum moves every row anyway.
         table.sparse = device.type == "cpu" and training.optimizer != "sgd" and not graphed
@@ -177,11 +177,8 @@ def train_network(
     return module.best
 
 
-def _graphed(settings: Any, job: Job, device: torch.device) -> bool:
-    possible = job.world.size == 1 and job.training.accumulate == 1
-    if job.training.cuda_graphs is None:  # a replay runs none of a user's code, in a network or in a callback
-        return device.type == "cuda" and possible and settings.replays and bool(settings.home) and not job.callbacks
-    if job.training.cuda_graphs and not possible:
+def _graphed(job: Job, device: torch.device) -> bool:
+    if job.training.cuda_graphs and (job.world.size > 1 or job.training.accumulate > 1):
         raise InputError("training.cuda_graphs needs one process and training.accumulate=1. Change those, or drop it.")
     if job.training.cuda_graphs and device.type != "cuda":
         job.progress.warn(f"training.cuda_graphs has no effect: the device is {device.type}.")
