@@ -8,7 +8,7 @@ training:
   schedule: halving
   halve_every: 15  # about the paper's 15,000 batches, on AG News
   batch_size: 128
-  length_buckets: false
+  length_buckets: false  # with batches of like length, SGD fell back to chance
   epochs: 150
   patience: 150
   label_smoothing: 0
