@@ -104,8 +104,9 @@ class Classifier:
             texts = Texts(texts.utf8, None if self.users is None else texts.users * np.isin(texts.users, self.users))
         blocks, counts = zip(*map(self.model.scores_and_reach, texts.pieces(BLOCK_BYTES)), strict=True)
         scores = np.concatenate(blocks)
-        for each in () if reached is None else counts:
-            reached.update(each)  # type: ignore[union-attr]
+        if reached is not None:
+            for each in counts:
+                reached.update(each)
         if not np.isfinite(scores).all():
             raise InputError(
                 "The model's scores are NaN or infinite, so its weights are damaged. Copy or train it again."

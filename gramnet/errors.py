@@ -30,6 +30,10 @@ def listing(values: Iterable[object], most: int = 8) -> str:
     return ", ".join(shown[:most]) + more
 
 
+def first_line(error: Exception) -> str:
+    return (str(error).strip() or repr(error)).splitlines()[0]
+
+
 @contextmanager
 def undamaged(subject: object, remedy: str) -> Iterator[None]:
     """Around the reading of one of gramnet's own files, which fails in many ways once it is truncated or edited."""

@@ -57,9 +57,10 @@ class BlendModel(Model):
                 out = logits
             else:
                 out[going] = logits
-            if stage is self.stages[-1] or not len(
-                unsure := np.flatnonzero(margins(logits, stage.cuts) < stage.margin)
-            ):
+            if stage is self.stages[-1]:
+                break
+            unsure = np.flatnonzero(margins(logits, stage.cuts) < stage.margin)
+            if not len(unsure):
                 break
             going, known = going[unsure], {number: scores[unsure] for number, scores in known.items()}
         return out, reached

@@ -10,7 +10,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from gramnet.errors import InputError, require
+from gramnet.errors import InputError, first_line, require
 from gramnet.runtime.torch_state import GENERATOR_LOCK
 
 _DESCRIPTION = ["config.json", "*token*.json", "vocab.*", "merges.txt", "*.model", "1_Pooling/config.json"]
@@ -47,7 +47,7 @@ def encoder_folder(name: str, revision: str | None, weights: bool = False) -> Pa
         with suppress(Exception):
             return snapshot(revision, local_files_only=True)
         raise InputError(
-            f"Cannot get {name}{f' at {revision}' * bool(revision)} from the hub ({_first_line(error)}). "
+            f"Cannot get {name}{f' at {revision}' * bool(revision)} from the hub ({first_line(error)[:300]}). "
             f"Check the name and the network; or run "
             f"`hf download {repository} --local-dir {Path(repository).name}` on a connected machine, and set "
             "model.encoder to that folder; or use --model blend, which needs no download."
@@ -60,10 +60,6 @@ class _OnTerminal(tqdm):
     def __init__(self, *arguments: Any, name: Any = None, **options: Any) -> None:
         options |= {"disable": None, "delay": 2, "leave": False}
         super().__init__(*arguments, **options)
-
-
-def _first_line(error: Exception) -> str:
-    return (str(error).strip() or repr(error)).splitlines()[0][:300]
 
 
 @contextmanager
@@ -80,7 +76,7 @@ def _reading(folder: Path) -> Iterator[Any]:
         raise
     except Exception as error:  # a folder fails in many ways
         raise InputError(
-            f"The encoder in {folder} cannot be read ({_first_line(error)}). Give model.encoder one that "
+            f"The encoder in {folder} cannot be read ({first_line(error)[:300]}). Give model.encoder one that "
             "transformers knows; gramnet never runs code that comes with a model."
         ) from None
     finally:

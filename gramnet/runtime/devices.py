@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gramnet.errors import InputError
+from gramnet.errors import InputError, first_line
 from gramnet.runtime.torch_state import full_precision
 
 TOLERANCE = 2e-3  # of each result's size; fp32 sums in another order stay far within it
@@ -49,9 +49,7 @@ def disagreement(network: nn.Module, ids: Tensor, device: torch.device, gradient
     try:
         found = _results(network, ids, device, gradients)
     except Exception as error:  # a missing kernel, a driver's fault, or too little memory
-        return (
-            f"a trial batch failed there ({str(error).strip().splitlines()[0] if str(error).strip() else repr(error)})"
-        )
+        return f"a trial batch failed there ({first_line(error)})"
     for name, wanted in expected.items():
         # By the norm, since a near tie in a ReLU or a maximum may fall the other way for a few entries.
         if not (found[name] - wanted).norm() <= TOLERANCE * (10 if name != "outputs" else 1) * wanted.norm() + 1e-6:

@@ -59,6 +59,11 @@ class Ragged:
         return cls.of(np.frombuffer(bytearray().join(rows), np.uint8), offsets_of(lengths))
 
     @classmethod
+    def of_lists(cls, rows: list[list[int]]) -> "Ragged":
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        return cls.of(np.array([value for row in rows for value in row], np.int32), offsets_of(lengths))
+
+    @classmethod
     def mapped(cls, file: IO[bytes], dtype: DTypeLike, offsets: Array) -> "Ragged":
         mapping = _Mapping.of(os.dup(file.fileno()))
         return cls(np.frombuffer(mapping, dtype), offsets[:-1], offsets[1:], mapping)

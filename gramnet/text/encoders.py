@@ -9,7 +9,7 @@ import numpy as np
 from gramnet.config.models import CharCnnSettings, VocabularySettings
 from gramnet.errors import InputError, require
 from gramnet.runtime.jit import Array
-from gramnet.runtime.ragged import Ragged, offsets_of
+from gramnet.runtime.ragged import Ragged
 from gramnet.text.characters import POINT, SHIFT, SPACE
 from gramnet.text.folding import fold
 from gramnet.text.hashing import KeyIndex, hash_words
@@ -124,12 +124,12 @@ class PieceEncoder(Encoder):
         def pieces() -> Ragged:
             folds, lowercase = self.settings.token_rules > 1, self.settings.lowercase
             texts = [fold(text, lowercase).strip() if folds else text for text in chunk]
-            rows = piece_ids(self.tokenizer, texts, special=False)
-            ids = np.array([piece for row in rows for piece in row], np.int32)
+            rows = Ragged.of_lists(piece_ids(self.tokenizer, texts, special=False))
+            ids = rows.values
             if len(ids) and not 0 <= ids.min() <= ids.max() < self.size - FIRST_WORD:  # kernels trust every id
                 raise InputError("The model's tokenizer gave an id past its vocabulary. Copy the model again.")
             ids = np.where(ids == self.unknown, np.int32(UNKNOWN), ids + FIRST_WORD)
-            return Ragged.of(ids, offsets_of(np.array(list(map(len, rows)), np.int64)))
+            return Ragged(ids, rows.starts, rows.ends)
 
         return chunk.remember(self, pieces)
 

@@ -1,10 +1,9 @@
 """Texts to a pretrained encoder's own tokens."""
 
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from gramnet.runtime.ragged import Ragged, offsets_of
+from gramnet.runtime.ragged import Ragged
 from gramnet.text.encoders import Encoder, piece_ids, piece_tokenizer
 from gramnet.text.folding import fold
 from gramnet.text.texts import Texts
@@ -33,8 +32,8 @@ class SubwordEncoder(Encoder):
     def whole(self, chunk: Texts) -> Ragged:
         start, end = self.limit // 2, self.limit - self.limit // 2
         rows = [(ids if len(ids) <= self.limit else ids[:start] + ids[-end:]) or [0] for ids in self.pieces(chunk)]
-        values = np.array([piece for row in rows for piece in row], np.int32) + 1
-        return Ragged.of(values, offsets_of(np.array(list(map(len, rows)), np.int64)))
+        ids = Ragged.of_lists(rows)
+        return replace(ids, values=ids.values + 1)
 
     def coverage(self, chunk: Texts) -> tuple[int, int]:
         ids = [piece for row in piece_ids(self.tokenizer, list(chunk), special=False) for piece in row]

@@ -11,6 +11,7 @@ from gramnet.data.table import Note
 from gramnet.errors import InputError, require
 from gramnet.models.pretrained import encoder_folder, load_backbone, read_pooling, read_tokenizer
 from gramnet.runtime.devices import choose_device
+from gramnet.text.encoders import piece_tokenizer
 from gramnet.text.subwords import SubwordEncoder
 from gramnet.text.texts import Texts
 from gramnet.training import blend
@@ -80,7 +81,7 @@ def settled(settings: TransformerSettings, splits: Splits, training: Training, n
 
 def _default_encoder(tuning: str, texts: Texts, note: Note) -> str:
     """An English tokenizer can spell other languages out in fragments, so its unknown tokens would not tell."""
-    tokenizer = SubwordEncoder(read_tokenizer(encoder_folder(ENGLISH[tuning], None))[0], "", 0).tokenizer
+    tokenizer = piece_tokenizer(read_tokenizer(encoder_folder(ENGLISH[tuning], None))[0])
     words = re.findall(r"[^\W\d_]+", " ".join(texts)[: 2 * SAMPLE_BYTES].lower())
     english = sum(len(word) for word in words if word.isascii() and tokenizer.token_to_id(word) is not None)
     if english >= LEAST_ENGLISH * sum(map(len, words)):
